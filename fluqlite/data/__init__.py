@@ -1,0 +1,1 @@
+"""Federations of sites, the ways to make one, and preprocessing."""
