@@ -40,6 +40,14 @@ def _by_shares(patients: int, shares: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
+class Natural(Partition):
+    """The sites at which a data set was really collected, for the sets that record them."""
+
+    def _deal(self, labels: np.ndarray, sites: int, rng: np.random.Generator) -> np.ndarray:
+        raise ValueError("Pooled rows have no natural sites. Use Federation.from_arrays for those.")
+
+
+@dataclass(frozen=True)
 class IID(Partition):
     """Sites of equal size that draw their patients from the same population."""
 

@@ -38,6 +38,23 @@ class SiteData:
         return getattr(self, split)
 
 
+def check_shares(validation: float, calibration: float, test: float) -> None:
+    """Raise unless the shares leave patients to train on."""
+    for part, share in (("validation", validation), ("calibration", calibration), ("test", test)):
+        in_range(part, share, least=0, below=1)
+    # Rounded, because 0.7 + 0.2 + 0.1 falls short of 1 in floating point.
+    if round(validation + calibration + test, 9) >= 1:
+        raise ValueError("validation, calibration and test add up to 1 or more: nothing to train.")
+
+
+def check_partition(partition: Partition, task: Task) -> None:
+    """Raise unless ``partition`` is a partition that suits the task."""
+    if not isinstance(partition, Partition):
+        raise TypeError(f"partition must be a partition such as Dirichlet(0.5), not {partition!r}.")
+    if partition.needs_classes and task != "classification":
+        raise ValueError(f"{type(partition).__name__} skews classes, and {task} has none.")
+
+
 def set_aside(rows: Rows, shares: Sequence[float], rng: np.random.Generator) -> list[Rows]:
     """Return what remains, then a random group of patients for each share.
 
@@ -54,10 +71,7 @@ def split_site(
     rows: Rows, name: str, *, validation: float, calibration: float, test: float, seed: int
 ) -> SiteData:
     """Split one site's patients at random, by a stream that depends on the site's name."""
-    for part, share in (("validation", validation), ("calibration", calibration), ("test", test)):
-        in_range(part, share, least=0, below=1)
-    if validation + calibration + test >= 1:
-        raise ValueError("validation, calibration and test add up to 1 or more: nothing to train.")
+    check_shares(validation, calibration, test)
     train, *held = set_aside(rows, (test, calibration, validation), stream(seed, name, "split"))
     return SiteData(train, *reversed(held))
 
@@ -66,10 +80,7 @@ def deal_to_sites(
     rows: Rows, task: Task, sites: int, partition: Partition, seed: int
 ) -> dict[str, np.ndarray]:
     """Return the row numbers of each simulated site, keeping a patient's rows together."""
-    if not isinstance(partition, Partition):
-        raise TypeError(f"partition must be a partition such as Dirichlet(0.5), not {partition!r}.")
-    if partition.needs_classes and task != "classification":
-        raise ValueError(f"{type(partition).__name__} skews classes, and {task} has none.")
+    check_partition(partition, task)
     first_row = np.unique(rows.patient, return_index=True)[1]
     labels = rows.y[first_row]
     if task == "segmentation":
