@@ -6,9 +6,29 @@ from typing import Annotated
 import typer
 
 from book.tooling import BookError, notebooks, repository
+from book.tooling.build import Build, parse_parameters, prepare_environment
 
 ROOT = Path(__file__).resolve().parents[1]
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.command()
+def build(
+    chapter: Annotated[str | None, typer.Option(help="Execute only this page, such as 01.")] = None,
+    strict: Annotated[
+        str | None, typer.Option(help="1 or downloadable: missing real data is an error.")
+    ] = None,
+    parameter: Annotated[list[str] | None, typer.Option(help="NAME=VALUE, for chapters.")] = None,
+    timeout: Annotated[int, typer.Option(min=1, help="Seconds allowed for one cell.")] = 600,
+    output: Annotated[Path, typer.Option(help="Where to put _build.", show_default=False)] = ROOT,
+) -> None:
+    """Execute the pages that have changed, and render the book."""
+    if strict not in {None, "0", "1", "downloadable"}:
+        raise BookError(f"STRICT must be 0, 1 or downloadable, not {strict!r}.")
+    parameters = parse_parameters(parameter or [])
+    data = prepare_environment(strict)
+    html = Build(ROOT, output.resolve(), data, chapter, parameters, timeout).run()
+    print(f"The book is at {(html / 'index.html').as_uri()}")
 
 
 @app.command()
@@ -22,6 +42,30 @@ def sync(files: Annotated[list[Path] | None, typer.Argument(exists=True)] = None
 def draft(chapter: Annotated[Path, typer.Argument(exists=True)]) -> None:
     """Write a chapter as a text file, to edit and then sync."""
     print(notebooks.draft(chapter))
+
+
+@app.command()
+def link(
+    url: Annotated[str | None, typer.Argument(help="Default: the git remote.")] = None,
+) -> None:
+    """Set the project's URL, and copy it into every chapter's install cell."""
+    print(f"Linked to {repository.link(ROOT, url) or 'nothing'}. Commit the changed files.")
+
+
+@app.command()
+def look(
+    only: Annotated[str, typer.Argument(help="Part of a page's path.")] = "",
+    dark: bool = False,
+    output: Annotated[Path, typer.Option(help="Where _build is.", show_default=False)] = ROOT,
+) -> None:
+    """Check the rendered pages in Chromium, and save screenshots at desktop and phone width."""
+    from book.tooling.browser import inspect  # needs the test extra
+
+    screenshots = output / "_build/screenshots"
+    problems = inspect(output / "_build/html", screenshots, only, dark)
+    print(f"Screenshots are in {screenshots}")
+    if problems:
+        raise BookError("\n".join(problems))
 
 
 if __name__ == "__main__":

@@ -3,11 +3,14 @@
 import copy
 import hashlib
 import re
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
 import jupytext
 import nbformat
+from jupytext.myst import matches_mystnb
 from nbformat import NotebookNode
 
 from book.tooling import BookError
@@ -31,6 +34,18 @@ def chapter_paths(root: Path) -> list[Path]:
     return [path for path in paths if CHAPTER_NAME.fullmatch(path.stem)]
 
 
+def page_name(path: Path, root: Path) -> str:
+    """Sphinx's name for a page: its path from the root, without a suffix."""
+    return path.relative_to(root).with_suffix("").as_posix()
+
+
+def is_executable(path: Path) -> bool:
+    """Whether a file is a notebook, or Markdown with a notebook's front matter."""
+    if path.suffix == ".md":
+        return matches_mystnb(path.read_text(encoding="utf-8"), ext=".md")
+    return path.suffix == ".ipynb"
+
+
 def tags(cell: NotebookNode) -> list[str]:
     return cell.metadata.get("tags", [])
 
@@ -48,10 +63,10 @@ def write(notebook: NotebookNode, path: Path) -> None:
 
 
 def clean(notebook: NotebookNode) -> NotebookNode:
-    """A copy with no outputs, ids that follow the content, and figures and solutions marked up."""
+    """A copy with only the author's cells: no outputs, stable ids, figures and folds marked up."""
     cells, seen = [], Counter[str]()
     for cell in notebook.cells:
-        if not cell.source.strip() or "injected-parameters" in tags(cell):
+        if not cell.source.strip() or {"install", "injected-parameters"} & set(tags(cell)):
             continue
         digest = hashlib.sha256(cell.source.encode()).hexdigest()[:10]
         seen[digest] += 1
@@ -70,11 +85,15 @@ def clean(notebook: NotebookNode) -> NotebookNode:
 def as_chapter(notebook: NotebookNode, root: Path, url: str) -> NotebookNode:
     """The committed form of a chapter: clean, and opening with the install cell for `url`."""
     chapter = clean(notebook)
+    add_install_cell(chapter, root, url)
+    return chapter
+
+
+def add_install_cell(chapter: NotebookNode, root: Path, url: str) -> None:
     extras = chapter.metadata.get("fluqlite", {}).get("extras", [])
     install = nbformat.v4.new_code_cell(install_source(root, url, extras), id="install")
     install.metadata.update(tags=["install", "remove-cell"], cellView="form")
-    chapter.cells = [install, *(cell for cell in chapter.cells if "install" not in tags(cell))]
-    return chapter
+    chapter.cells.insert(0, install)
 
 
 def sync(path: Path, root: Path, url: str) -> Path:
@@ -82,7 +101,7 @@ def sync(path: Path, root: Path, url: str) -> Path:
     if not CHAPTER_NAME.fullmatch(path.stem) or path.suffix not in {".py", ".ipynb"}:
         raise BookError(f"{path.name}: name a chapter like 07_short_topic.py or .ipynb.")
     target = root / "notebooks" / f"{path.stem}.ipynb"
-    write(as_chapter(read(path), root, url), target)
+    write(as_chapter(_formatted(clean(read(path)), target), root, url), target)
     return target
 
 
@@ -91,14 +110,25 @@ def draft(path: Path) -> Path:
     target = path.with_suffix(".py")
     if target.exists():
         raise BookError(f"{target.name} exists and may hold unsaved work. Delete it first.")
-    notebook = read(path)
-    notebook.cells = [cell for cell in notebook.cells if "install" not in tags(cell)]
+    notebook = clean(read(path))
     notebook.metadata["jupytext"] = {
         "cell_metadata_filter": ",".join([*_AUTHORED, "-all"]),
         "notebook_metadata_filter": "fluqlite,-all",
     }
     jupytext.write(notebook, target, fmt="py:percent")
     return target
+
+
+def _formatted(notebook: NotebookNode, path: Path) -> NotebookNode:
+    """Sort imports and format as `make lint` expects, before ids are derived from the text."""
+    text = nbformat.writes(notebook)
+    for task in (["check", "--select", "I", "--fix-only"], ["format"]):
+        command = [sys.executable, "-m", "ruff", *task, "--quiet", "--stdin-filename", str(path)]
+        result = subprocess.run(command, input=text, capture_output=True, encoding="utf-8")
+        if result.returncode:
+            raise BookError(f"{path.name} could not be formatted:\n{result.stderr}")
+        text = result.stdout
+    return nbformat.reads(text, as_version=4)
 
 
 def _cell_metadata(cell: NotebookNode) -> dict:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from book.tooling import BookError
+from book.tooling import BookError, notebooks
 
 
 def configured_url(root: Path) -> str:
@@ -48,12 +48,18 @@ def public_url(remote: str, root: Path) -> str:
     return f"{scheme}://{host}{parts.path.rstrip('/').removesuffix('.git')}"
 
 
-def is_on_github(url: str) -> bool:
-    """Colab opens notebooks from GitHub only."""
-    return urlsplit(url).hostname == "github.com"
+def link(root: Path, url: str | None = None) -> str:
+    """Store `url`, by default the git remote's, and stamp the chapters. "" clears the setting."""
+    if url is None and not (url := remote_url(root)):
+        raise BookError("There is no git remote called origin. Add one, or give a URL.")
+    url = url and public_url(url, root)
+    _store_url(root, url)
+    for path in notebooks.chapter_paths(root):
+        notebooks.sync(path, root, url)
+    return url
 
 
-def store_url(root: Path, url: str) -> None:
+def _store_url(root: Path, url: str) -> None:
     """Write the setting, keeping the comments in `_config.yml`."""
     path = root / "_config.yml"
     text, count = re.subn(
