@@ -47,7 +47,8 @@ def read_sources(
     names: tuple[str, ...] = ()
     if task == "classification":
         names, labels = _number_classes(labels, classes)
-    first = min(sources)
+    # A data frame sets the schema if there is one, so that all frames are matched by column name.
+    first = min(sources, key=lambda name: (not isinstance(sources[name][0], pd.DataFrame), name))
     schema = _infer_schema(sources[first][0], f"x of {first!r}", task, names, layout)
     rows = {}
     for name, (x, _) in sources.items():
@@ -78,17 +79,37 @@ def _check_arguments(sources: Mapping[str, Any], ids: Any, task: str) -> None:
         raise ValueError(f"ids must map each of the sites {sorted(sources)} to its rows' patients.")
 
 
+def _as_array(values: Any, where: str) -> np.ndarray:
+    """Convert to an array in which missing values stay missing.
+
+    ``np.asarray`` alone uncovers a masked array's entries, and turns NaN among text into "nan".
+    """
+    if np.ma.is_masked(values):
+        exact = values.astype(np.float64 if values.dtype.kind in "biuf" else object)
+        return exact.filled(np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise ValueError(f"{where} has rows of different shapes.") from None
+    if array.dtype.kind == "S":
+        return np.char.decode(array)
+    from_list = array.dtype.kind == "U" and not isinstance(values, np.ndarray)
+    return np.asarray(values, object) if from_list else array
+
+
 def _numeric(values: Any, where: str) -> np.ndarray:
     if isinstance(values, pd.DataFrame):
         types = values.dtypes.items()
         if text := [name for name, dtype in types if not pd.api.types.is_numeric_dtype(dtype)]:
             raise ValueError(f"{where} has columns that are not numeric: {text}.")
         return values.to_numpy(np.float64, na_value=np.nan)
-    array = np.asarray(values)
+    array = _as_array(values, where)
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind in "cmM":
+        raise ValueError(f"{where} must hold real numbers, not {array.dtype}.")
     try:
-        return array.astype(np.float64)
+        return np.where(pd.isna(array), np.nan, array.astype(object)).astype(np.float64)
     except (TypeError, ValueError):
         # NumPy's own message would quote a patient's value.
         raise ValueError(f"{where} holds values that are not numbers.") from None
@@ -124,7 +145,9 @@ def _infer_layout(shape: tuple[int, ...], where: str) -> Layout:
 
 
 def _read_targets(values: Any, task: Task, where: str) -> np.ndarray:
-    y = np.asarray(values)
+    y = _as_array(values, where)
+    if y.dtype.kind in "cmM":
+        raise ValueError(f"{where} must hold real numbers or text, not {y.dtype}.")
     if y.ndim == 0 or len(y) == 0:
         raise ValueError(f"{where} has no rows.")
     if y.ndim == (4 if task == "segmentation" else 2) and y.shape[1] == 1:
@@ -181,7 +204,7 @@ def _infer_classes(found: set[Any]) -> list[Any]:
 
 
 def _read_ids(values: Any, rows: int, name: str) -> np.ndarray:
-    ids = np.asarray(values)
+    ids = _as_array(values, f"ids of {name!r}")
     if ids.shape != (rows,):
         raise ValueError(f"{name!r} has {rows} rows, but its ids have shape {ids.shape}.")
     if pd.isna(ids).any():

@@ -7,6 +7,8 @@ import numpy as np
 
 from fluqlite.checks import in_range, whole_number
 
+MAX_CONCENTRATION = 1e100  # Far beyond it, the Dirichlet's shares overflow.
+
 
 class Partition(ABC):
     """Gives every patient to exactly one site, and leaves no site empty."""
@@ -67,7 +69,7 @@ class Dirichlet(Partition):
     needs_classes = True
 
     def __post_init__(self) -> None:
-        in_range("concentration", self.concentration, above=0)
+        in_range("concentration", self.concentration, above=0, most=MAX_CONCENTRATION)
 
     def _deal(self, labels: np.ndarray, sites: int, rng: np.random.Generator) -> np.ndarray:
         site = np.empty(len(labels), np.int64)
@@ -112,7 +114,7 @@ class QuantitySkew(Partition):
     concentration: float = 1.0
 
     def __post_init__(self) -> None:
-        in_range("concentration", self.concentration, above=0)
+        in_range("concentration", self.concentration, above=0, most=MAX_CONCENTRATION)
 
     def _deal(self, labels: np.ndarray, sites: int, rng: np.random.Generator) -> np.ndarray:
         return _by_shares(len(labels), rng.dirichlet(np.full(sites, self.concentration)))
