@@ -43,7 +43,7 @@ def medmnist_registry() -> dict[str, dict[str, Any]]:
     They are read from the package's source, because importing it would load torch and create a
     folder in the user's home.
     """
-    source = distribution("medmnist").locate_file("medmnist/info.py").read_text(encoding="utf-8")
+    source = Path(str(distribution("medmnist").locate_file("medmnist/info.py"))).read_bytes()
     (info,) = (
         ast.literal_eval(statement.value)
         for statement in ast.parse(source).body
@@ -117,8 +117,10 @@ def read_medmnist(path: Path, like: str | None = None) -> Contents:
 def _name_classes(y: np.ndarray, like: str | None) -> tuple[np.ndarray, Sequence[str] | None]:
     names = list(medmnist_registry()[like]["label"].values()) if like else []
     if like == "chestmnist" and y.shape[1:] == (len(names),):
-        return y.any(axis=1), ("no finding", "any finding")
-    fits = y.dtype.kind in "biuf" and y.size and y.min() >= 0 and int(y.max()) + 1 == len(names)
+        return np.count_nonzero(y, axis=1) > 0, ("no finding", "any finding")
+    fits = (
+        names and y.dtype.kind in "biuf" and y.size and y.min() >= 0 and y.max() == len(names) - 1
+    )
     return y, names if fits else None
 
 

@@ -120,5 +120,5 @@ def load_or_stand_in(name: NameOrPath, stand_in: str, **load_arguments: Any) -> 
     ):
         partition = None
     sites = load_arguments.get("sites") or wanted.sites
-    changes = {"split": "random", "partition": partition, "sites": sites}
-    return load(stand_in, **(load_arguments | changes))
+    load_arguments.update(split="random", partition=partition, sites=sites)
+    return load(stand_in, **load_arguments)

@@ -1,0 +1,79 @@
+"""``fluqlite data``: list the data sets and gather their files in one folder."""
+
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+app = typer.Typer(help="List data sets and fetch their files.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_sets() -> None:
+    """Show each data set, whether its files are present, and its licence."""
+    from fluqlite.data import datasets
+
+    lines = [("name", "task", "sites", "status", "licence")]
+    for name, row in datasets.catalogue().iterrows():
+        absent = "absent" if row.downloadable else "absent, no download"
+        status = "bundled" if row.bundled else "present" if row.present else absent
+        sites = f"{row.sites} {'natural' if row.natural else 'simulated'}"
+        lines.append((str(name), row.task, sites, status, row.licence))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    typer.echo(f"\nData folder: {datasets.data_folder()}")
+
+
+@app.command()
+def fetch(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Data sets, as named by 'fluqlite data list'.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every set that is present or has a download.")
+    ] = False,
+    to: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to fill; by default the data folder."),
+    ] = None,
+) -> None:
+    """Gather verified files in one folder, which can be copied to an offline machine."""
+    if not names and not everything:
+        _fail("Name the data sets to fetch, or pass --all.", 2)
+    from fluqlite.data import datasets
+
+    table = datasets.catalogue()
+    if unknown := [name for name in names or () if name not in table.index]:
+        _fail(f"There is no data set {unknown[0]!r}. Choose from: {', '.join(table.index)}.", 2)
+    folder = datasets.data_folder() if to is None else to.expanduser().absolute()
+    wanted = dict.fromkeys(names or ())
+    if everything:
+        for name in table.index[~table.bundled].difference(list(wanted), sort=False):
+            if table.downloadable[name] or table.present[name]:
+                wanted[name] = None
+            else:
+                typer.echo(f"{name}: skipped, as it has no download")
+    if failed := [name for name in wanted if not _fetch_one(name, folder)]:
+        _fail(f"Could not fetch: {', '.join(failed)}.", 1)
+    typer.echo(f"\nData folder: {folder}\nOn another machine, set FLUQLITE_DATA to a copy of it.")
+
+
+def _fetch_one(name: str, folder: Path) -> bool:
+    from fluqlite.data import datasets
+
+    typer.echo(f"{name}: ", nl=False)
+    try:
+        paths = datasets.fetch(name, folder)
+    except (OSError, datasets.DataCorrupt) as error:
+        typer.echo("failed")
+        typer.echo(f"{error}\n", err=True)
+        return False
+    megabytes = sum(path.stat().st_size for path in paths) / 1e6
+    typer.echo(f"verified, {megabytes:.2f} MB" if paths else "bundled, needs no file")
+    return True
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    typer.echo(f"Error: {message}", err=True)
+    raise typer.Exit(status)
