@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_every_requirement_has_an_exact_pin_that_satisfies_it():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    pins = dict(line.split(";")[0].split("==") for line in lines if not line.startswith("#"))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [spec for extra in project["optional-dependencies"].values() for spec in extra]
     for requirement in map(Requirement, project["dependencies"] + extras):

@@ -77,5 +77,7 @@ def _inspect_page(browser: Browser, path: Path, view: str, dark: bool, picture: 
             parts = urlsplit(link)
             if parts.scheme == "file" and not Path(url2pathname(parts.path)).exists():
                 problems.append(f"broken link: {link}")
+        # A full-page screenshot resizes the window, and would catch the sidebar sliding back.
+        page.add_style_tag(content="* { transition: none !important }")
         page.screenshot(path=picture, full_page=True)
     return problems
