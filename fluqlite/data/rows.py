@@ -42,6 +42,12 @@ class Rows:
         """The number of different patients."""
         return len(self) if self.ids is None else len(np.unique(self.ids))
 
+    @property
+    def patient_share(self) -> np.ndarray:
+        """Row weights that add up to 1 for each patient."""
+        patient = self.patient
+        return 1 / np.bincount(patient)[patient]
+
     def one_per_patient(self, rng: np.random.Generator) -> "Rows":
         """Return one row of each patient, chosen at random."""
         if self.ids is None:

@@ -53,4 +53,4 @@ class Schema:
     def from_json(cls, fields: dict[str, Any]) -> "Schema":
         """Rebuild a schema from ``dataclasses.asdict`` of it, after a passage through JSON."""
         sequences = {name: tuple(fields[name]) for name in ("shape", "classes", "features")}
-        return cls(fields["task"], layout=fields["layout"], **sequences)  # type: ignore[arg-type]
+        return cls(fields["task"], layout=fields["layout"], **sequences)

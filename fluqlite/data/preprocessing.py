@@ -1,0 +1,126 @@
+"""Imputation and scaling, fitted from summaries that the sites make of their training rows."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fluqlite.data.rows import Rows
+from fluqlite.data.schema import Schema
+
+MIN_PATIENTS = 5
+_BLOCK_VALUES = 1 << 21
+
+
+def summarize(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
+    """Return one site's count, mean and sum of squared deviations per column or channel.
+
+    A column that fewer than ``MIN_PATIENTS`` patients have a value in is reported as zeros.
+    """
+    x = schema.to_model_axes(rows.x)
+    if schema.layout == "as-is":
+        x = x.reshape(len(x), 1, -1)
+    summary = {"inputs": _moments(x.reshape(*x.shape[:2], -1), rows)}
+    if schema.task == "regression":
+        summary["targets"] = _moments(rows.y.reshape(-1, 1, 1), rows)
+    return summary
+
+
+def _blocks(x: np.ndarray) -> Iterator[slice]:
+    """Runs of rows small enough to handle in double precision."""
+    step = max(1, _BLOCK_VALUES // max(1, int(np.prod(x.shape[1:]))))
+    return (slice(start, start + step) for start in range(0, len(x), step))
+
+
+def _moments(values: np.ndarray, rows: Rows) -> np.ndarray:
+    """The moments, shaped (3, columns), of values shaped (rows, columns, values per column)."""
+    present = ~np.isnan(values[:, :, 0])
+    observed = patients = present.sum(axis=0)
+    if rows.ids is not None:
+        seen = np.zeros((rows.patients, present.shape[1]), bool)
+        row, column = np.nonzero(present)
+        seen[rows.patient[row], column] = True
+        patients = seen.sum(axis=0)
+    count = observed * values.shape[2]
+    total = np.sum if present.all() else np.nansum
+    blocks = [values[block] for block in _blocks(values)]
+    mean = sum(total(block, axis=(0, 2), dtype=np.float64) for block in blocks) / count.clip(1)
+    squares = sum(total((block - mean[:, None]) ** 2, axis=(0, 2)) for block in blocks)
+    return np.where(patients >= MIN_PATIENTS, np.array([count, mean, squares]), 0.0)
+
+
+def _combine(moments: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pooled mean and scale per column, and whether any site reported the column."""
+    counts, means, squares = np.stack(list(moments), axis=1)
+    count = counts.sum(axis=0)
+    mean = (counts * means).sum(axis=0) / count.clip(1)
+    scale = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / count.clip(1))
+    constant = scale <= 1e-12 * np.abs(mean)
+    return mean, np.where(constant, 1.0, scale), count > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    """Turns raw inputs into a model's inputs: ``(x - mean) * gain``, and 0 where x is missing.
+
+    Attributes:
+        mean: Per column or channel; it also stands in for a missing value.
+        gain: One over the standard deviation, or 0 for a column that is ignored.
+        target_mean: What is subtracted from regression targets.
+        target_scale: What they are then divided by.
+    """
+
+    mean: np.ndarray
+    gain: np.ndarray
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+
+    @classmethod
+    def identity(cls) -> "Preprocessing":
+        """Leave the values as they are; a missing one becomes 0."""
+        return cls(np.zeros(1), np.ones(1))
+
+    @classmethod
+    def combine(cls, summaries: list[dict[str, Any]], schema: Schema) -> "Preprocessing":
+        """Pool the sites' summaries into the statistics of all their training rows."""
+        mean, scale, reported = _combine(summary["inputs"] for summary in summaries)
+        gain = 1 / scale
+        if not reported.any():
+            warnings.warn(
+                f"No site has the {MIN_PATIENTS} training patients needed to report a mean, "
+                "so the inputs are not scaled.",
+                stacklevel=2,
+            )
+        elif not reported.all():
+            gain = gain * reported
+            names = np.array(schema.features or range(len(mean)))[~reported].tolist()
+            warnings.warn(
+                f"The columns {names} are ignored: no site has values in them "
+                f"for {MIN_PATIENTS} training patients.",
+                stacklevel=2,
+            )
+        if schema.task != "regression":
+            return cls(mean, gain)
+        target_mean, target_scale, _ = _combine(summary["targets"] for summary in summaries)
+        return cls(mean, gain, target_mean.item(), target_scale.item())
+
+    def inputs(self, x: np.ndarray, schema: Schema) -> np.ndarray:
+        """Return raw inputs as a model receives them, in single precision."""
+        x = schema.to_model_axes(x)
+        per_column = (-1,) + (1,) * (x.ndim - 2)
+        mean, gain = self.mean.reshape(per_column), self.gain.reshape(per_column)
+        prepared = np.empty(x.shape, np.float32)
+        for block in _blocks(x):
+            # Centring in double precision keeps columns with a large offset, such as dates.
+            np.multiply(x[block] - mean, gain, out=prepared[block])
+        if schema.layout == "table":
+            prepared[np.isnan(prepared)] = 0.0
+        return prepared
+
+    def targets(self, y: np.ndarray, schema: Schema) -> np.ndarray:
+        """Return targets as a loss receives them."""
+        if schema.task == "classification":
+            return y.astype(np.int64)
+        return ((y - self.target_mean) / self.target_scale).astype(np.float32)

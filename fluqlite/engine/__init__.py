@@ -1,0 +1,1 @@
+"""The message seam, the local trainer, the in-process runtime and saving."""

@@ -1,0 +1,136 @@
+"""Calibrators wrap any predictor: a temperature, conformal sets, a gate."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fluqlite.checks import whole_number
+from fluqlite.data.federation import Federation
+from fluqlite.engine.ledger import Ledger
+from fluqlite.engine.messages import Message, measure
+from fluqlite.engine.method import Fitted, Procedure
+from fluqlite.engine.prediction import Prediction
+from fluqlite.engine.predictor import Predictor
+from fluqlite.engine.query import Query, run_query
+from fluqlite.engine.simulation import Simulation, as_simulation
+from fluqlite.settings import describe
+
+
+class Calibrator(Procedure, ABC):
+    """A frozen dataclass of settings that fits a few numbers to a trained model's predictions.
+
+    Attributes:
+        changes_probabilities: If so, it cannot follow a calibrator that makes sets.
+        makes_sets: Whether it adds prediction sets or intervals.
+    """
+
+    changes_probabilities: ClassVar[bool] = False
+    makes_sets: ClassVar[bool] = False
+
+    @abstractmethod
+    async def fit(self, query: Query) -> Fitted:
+        """Ask the sites about the model, and return what :meth:`apply` needs."""
+
+    @abstractmethod
+    def apply(self, state: Message, prediction: Prediction, x: np.ndarray) -> Prediction:
+        """Return the calibrated prediction, given the wrapped model's for the raw inputs ``x``."""
+
+    def guarantee(self, fitted: Fitted) -> str | None:
+        """What is guaranteed when calibration and test patients come from one pool."""
+        return None
+
+
+@dataclass(eq=False, repr=False)
+class Calibrated(Predictor):
+    """What :func:`fluqlite.calibrate` returns.
+
+    Attributes:
+        base: The wrapped model.
+        calibrator: The settings.
+        fitted: What was fitted: ``shared`` for the global model, ``personal`` per site.
+    """
+
+    base: Predictor
+    calibrator: Calibrator
+    fitted: Fitted
+    sites: list[str]
+    ledger: Ledger
+    stated: str | None
+
+    def __post_init__(self) -> None:
+        self.schema = self.base.schema
+
+    @property
+    def guarantee(self) -> str | None:
+        return self.stated if self.calibrator.makes_sets else self.base.guarantee
+
+    @property
+    def is_personal(self) -> bool:
+        return self.base.is_personal or bool(self.fitted.personal)
+
+    @property
+    def has_sets(self) -> bool:
+        """Whether this or a wrapped calibrator makes sets."""
+        return self.calibrator.makes_sets or getattr(self.base, "has_sets", False)
+
+    def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
+        # A site that took no part in calibration has numbers only for the global model.
+        site = site if site in self.sites else None
+        return self.calibrator.apply(self.fitted.at(site), self.base.predict_checked(x, site), x)
+
+    def size_for(self, site: str) -> int:
+        return self.base.size_for(site) + sum(size for _, size in measure(self.fitted.at(site)))
+
+    def pack(self) -> tuple[dict[str, Any], Message]:
+        description, state = self.base.pack()
+        own = {
+            "calibrator": describe(self.calibrator),
+            "sites": self.sites,
+            "guarantee": self.stated,
+            "ledger": self.ledger.to_json(),
+        }
+        return own | {"base": description}, vars(self.fitted) | {"base": state}
+
+    def __repr__(self) -> str:
+        return f"Calibrated({self.base}, {self.calibrator})"
+
+
+def calibrate(
+    model: Predictor, federation: Federation | Simulation, calibrator: Calibrator, seed: int = 0
+) -> Calibrated:
+    """Fit a calibrator to a trained model across a federation's sites.
+
+    Args:
+        model: A trained or already calibrated model, which is left unchanged.
+        federation: The sites. Sets use their calibration rows, all else their validation rows.
+        calibrator: What to fit, such as ``conformal.FCP(alpha=0.1)``.
+        seed: Fixes which row stands for a patient who has several.
+
+    Returns:
+        The wrapped model.
+    """
+    runtime = as_simulation(federation)
+    data = runtime.federation
+    if not isinstance(calibrator, Calibrator):
+        raise TypeError(f"Expected a calibrator such as fq.conformal.FCP(), not {calibrator!r}.")
+    if calibrator.changes_probabilities and getattr(model, "has_sets", False):
+        raise ValueError(
+            f"{type(calibrator).__name__} changes the probabilities that the model's sets were "
+            "calibrated for. Apply it first, and the sets afterwards."
+        )
+    calibrator.check(data.schema, data.public is not None)
+    whole_number("seed", seed, least=0)
+
+    async def fit(query: Query) -> Fitted:
+        if not model.is_personal:
+            return await calibrator.fit(query)
+        # The sites' own models and the global one make different errors, so each is calibrated.
+        shared = (await calibrator.fit(query.about_global_model())).shared
+        own = await calibrator.fit(query)
+        return Fitted(shared, {name: own.at(name) for name in query.sites})
+
+    fitted, ledger = run_query(model, runtime, fit, seed)
+    stated = calibrator.guarantee(fitted) if data.exchangeable else None
+    return Calibrated(model, calibrator, fitted, sorted(data.sites), ledger, stated)

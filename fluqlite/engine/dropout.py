@@ -1,0 +1,49 @@
+"""Dropout that draws from a job's own stream, not from torch's global generator."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+_LEVELS = 1 << 16
+
+
+def draw_levels(rng: np.random.Generator, rows: int, width: int) -> np.ndarray:
+    """Draw 16 random bits per unit. Rows drawn together equal the same rows drawn one by one."""
+    words = rng.bit_generator.random_raw((rows, -(-width // 4)))
+    return words.view(np.uint16)[:, :width]
+
+
+def mask_from_levels(levels: np.ndarray, p: float, device: torch.device) -> Tensor:
+    """Return 0 for each dropped unit and ``1 / (1 - p)`` for each kept one."""
+    kept = levels >= min(round(p * _LEVELS), _LEVELS - 1)
+    scale = 1 / (1 - p) if p < 1 else 0.0
+    return torch.from_numpy(kept.view(np.uint8)).to(device, torch.float32).mul_(scale)
+
+
+class StreamDropout(nn.Dropout):
+    """Stands in for ``nn.Dropout``, or for ``nn.Dropout2d`` if it drops whole channels."""
+
+    def __init__(self, p: float, whole_channels: bool) -> None:
+        super().__init__(p)
+        self.whole_channels = whole_channels
+        self.rng: np.random.Generator | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return input
+        if self.rng is None:
+            raise RuntimeError("This dropout layer is in training mode but has no random stream.")
+        shape = input.shape[:2] + (1,) * (input.ndim - 2) if self.whole_channels else input.shape
+        levels = draw_levels(self.rng, shape[0], torch.Size(shape[1:]).numel())
+        return input * mask_from_levels(levels, self.p, input.device).view(shape)
+
+
+def replace_dropout(module: nn.Module) -> None:
+    """Replace the dropout layers inside ``module`` by ones that draw from streams."""
+    for parent in list(module.modules()):
+        # Unlike named_children(), _modules lists a layer again where it is used again.
+        for name, child in list(parent._modules.items()):
+            if isinstance(child, nn.Dropout | nn.Dropout2d) and (
+                type(child) in (nn.Dropout, nn.Dropout2d)
+            ):
+                setattr(parent, name, StreamDropout(child.p, type(child) is nn.Dropout2d))

@@ -1,0 +1,77 @@
+"""What every trained or calibrated model can do."""
+
+import warnings
+from abc import ABC, abstractmethod
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fluqlite.data.arrays import read_inputs
+from fluqlite.data.schema import Schema
+from fluqlite.engine import storage
+from fluqlite.engine.ledger import Ledger
+from fluqlite.engine.messages import Message
+from fluqlite.engine.prediction import Prediction
+
+
+class Predictor(ABC):
+    """A model that takes raw inputs.
+
+    Attributes:
+        schema: The task, classes and input shape.
+        sites: The sites it was trained or calibrated on.
+        ledger: What crossed the sites' boundaries to make it.
+    """
+
+    schema: Schema
+    sites: list[str]
+    ledger: Ledger
+
+    @property
+    def guarantee(self) -> str | None:
+        """What its sets are guaranteed to do, with the scope, or ``None``."""
+        return None
+
+    @property
+    @abstractmethod
+    def is_personal(self) -> bool:
+        """Whether some site's predictions differ from the global model's."""
+
+    def predict(self, x: Any, site: str | None = None) -> Prediction:
+        """Predict for raw inputs, with a site's own model or else the global one.
+
+        Args:
+            x: Rows like those it was trained on. A data frame's columns are matched by name.
+            site: The site that the patients come from.
+        """
+        if site is not None and site not in self.sites:
+            message = f"The model does not know the site {site!r}, so the global model is used."
+            warnings.warn(message, stacklevel=2)
+        return self.predict_checked(read_inputs(x, self.schema), site)
+
+    @abstractmethod
+    def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
+        """Predict for an array that is known to fit the schema."""
+
+    @abstractmethod
+    def size_for(self, site: str) -> int:
+        """The bytes that a site must receive in order to predict."""
+
+    @abstractmethod
+    def pack(self) -> tuple[dict[str, Any], Message]:
+        """Return a description in JSON values, and the tensors."""
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the model to a folder, replacing a model saved there earlier."""
+        storage.write(Path(folder), "model", *self.pack())
+
+    def check_fits(self, schema: Schema) -> None:
+        """Raise if a federation's data are not of the kind that this model was trained on."""
+        for part, own in vars(self.schema).items():
+            theirs = getattr(schema, part)
+            if own != theirs and (part != "features" or (own and theirs)):
+                raise ValueError(
+                    f"The model and the federation differ in their {part}: {own} and {theirs}."
+                )

@@ -1,0 +1,73 @@
+"""Exchanges about a model that is already trained: calibration and evaluation."""
+
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import torch
+
+from fluqlite.data.schema import Schema
+from fluqlite.engine.batching import complete
+from fluqlite.engine.ledger import Ledger
+from fluqlite.engine.messages import Message
+from fluqlite.engine.predictor import Predictor
+from fluqlite.engine.server import Server
+from fluqlite.engine.simulation import Simulation
+from fluqlite.engine.site import Handler
+from fluqlite.engine.training.trainer import Trainer
+
+T = TypeVar("T")
+_CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Query:
+    """The server's view while it asks sites about a model, which they apply by ``site.predict``."""
+
+    server: Server
+    model: Predictor
+    personal: bool = True
+
+    @property
+    def sites(self) -> list[str]:
+        """Every site's name, sorted."""
+        return self.server.sites
+
+    @property
+    def schema(self) -> Schema:
+        """The task, classes and input shape."""
+        return self.server.schema
+
+    def about_global_model(self) -> "Query":
+        """The same query with every site applying the global model, not its own."""
+        return replace(self, personal=False)
+
+    async def ask(
+        self,
+        handler: Handler,
+        message: Message | None = None,
+        *,
+        each: Mapping[str, Message] | None = None,
+        finite: bool = True,
+    ) -> dict[str, Message]:
+        """Run a site part at every site, or at those in ``each``; see ``Server.ask``."""
+        return await self.server.ask(
+            handler, message, each=each, model=self.model, personal=self.personal, finite=finite
+        )
+
+
+def run_query(
+    model: Predictor,
+    runtime: Simulation,
+    procedure: Callable[[Query], Coroutine[Any, Any, T]],
+    seed: int = 0,
+) -> tuple[T, Ledger]:
+    """Run a server part about a model. Return its result, and the model's ledger continued."""
+    if not isinstance(model, Predictor):
+        raise TypeError(f"Expected a trained model, not a {type(model).__name__}.")
+    model.check_fits(runtime.federation.schema)
+    (connection,) = runtime.connect([seed], _CPU)
+    server = Server(runtime.federation, connection, seed, _CPU, model.ledger.copy())
+    server.begin(0, "query")
+    with Trainer(_CPU, workers=1) as trainer:
+        return complete(procedure(Query(server, model)), trainer.train), server.ledger

@@ -1,0 +1,86 @@
+"""The in-process runtime: all sites in one process, their training batched together."""
+
+import copy
+from collections.abc import Mapping
+
+import torch
+
+from fluqlite.data.federation import Federation
+from fluqlite.data.rows import Rows
+from fluqlite.data.splits import SPLITS
+from fluqlite.engine.batching import together
+from fluqlite.engine.messages import Message
+from fluqlite.engine.setup import Holdings, Setup
+from fluqlite.engine.site import ExchangeId, Request, SiteHost
+
+
+class Connection:
+    """One run's line to its sites. A runtime for real machines offers the same five methods."""
+
+    def __init__(self, hosts: dict[str, SiteHost]) -> None:
+        self.hosts = hosts
+
+    def prepare(self, setup: Setup) -> None:
+        """Tell every site what it will train."""
+        for host in self.hosts.values():
+            host.setup = setup
+
+    async def exchange(self, requests: Mapping[str, Request]) -> dict[str, Message]:
+        """Deliver one request per site, and return the replies that arrive."""
+        answers = (self.hosts[name].answer(request) for name, request in requests.items())
+        return dict(zip(requests, await together(answers), strict=True))
+
+    def confirm(self, confirmed: Mapping[str, ExchangeId | None]) -> None:
+        """Settle sites now, not at their next request, which frees their stored replies."""
+        for name, exchange in confirmed.items():
+            self.hosts[name].settle(exchange)
+
+    def site_states(self) -> Message:
+        """Return what the sites remember, for a checkpoint."""
+        return {name: {"state": h.state, "spent": h.spent} for name, h in self.hosts.items()}
+
+    def restore(self, site_states: Message) -> None:
+        """Invert :meth:`site_states`."""
+        for name, saved in site_states.items():
+            host = self.hosts[name]
+            host.state, host.spent, host.provisional = saved["state"], saved["spent"], None
+
+
+class Simulation:
+    """Runs a federation's sites in this process. Only site parts are given the sites' rows."""
+
+    def __init__(self, federation: Federation) -> None:
+        self.federation = federation
+
+    def connect(self, seeds: list[int], device: torch.device) -> list[Connection]:
+        """Return a connection per seed, to sites with no state that share their prepared rows."""
+        schema = self.federation.schema
+        holdings = {}
+        for name, site in sorted(self.federation.sites.items()):
+            splits: dict[str, Rows] = {split: site[split] for split in SPLITS}
+            holdings[name] = Holdings(splits, schema, device)
+        return [
+            self._connection({name: SiteHost(name, held, seed) for name, held in holdings.items()})
+            for seed in seeds
+        ]
+
+    def pooled(self) -> "Simulation":
+        """Return this runtime with all rows moved to one site."""
+        pooled = copy.copy(self)
+        pooled.federation = self.federation.merged()
+        return pooled
+
+    def _connection(self, hosts: dict[str, SiteHost]) -> Connection:
+        return Connection(hosts)
+
+
+def as_simulation(federation: Federation | Simulation) -> Simulation:
+    """Return the runtime to use for what a caller passed as the federation."""
+    if isinstance(federation, Federation):
+        return Simulation(federation)
+    if not isinstance(federation, Simulation):
+        raise TypeError(
+            f"Expected a Federation, not a {type(federation).__name__}. "
+            "Make one with fq.datasets.load() or fq.Federation.from_arrays()."
+        )
+    return federation

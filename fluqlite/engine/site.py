@@ -1,0 +1,120 @@
+"""A site's side of the seam: what a method's site part sees, and how its state is kept safe."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fluqlite.data.rows import Rows
+from fluqlite.data.splits import Split
+from fluqlite.engine.messages import Message
+from fluqlite.engine.party import Party
+from fluqlite.engine.prediction import Prediction
+from fluqlite.engine.setup import Holdings, Setup
+
+if TYPE_CHECKING:
+    from fluqlite.engine.predictor import Predictor
+
+ExchangeId = tuple[int, str, int]
+"""The round, the stage within it and a count of that stage's exchanges."""
+
+Handler = Callable[["Site", Message], Message | Awaitable[Message]]
+"""A site part: given the site and the server's message, it returns the reply."""
+
+
+@dataclass(slots=True)
+class Request:
+    """One message to one site.
+
+    Attributes:
+        id: Names the exchange. A repeated id gets the stored reply.
+        confirms: The last exchange whose reply from this site the server used.
+        handler: The site part to run.
+        message: What the server says.
+        model: A predictor that travels with the message.
+        personal: Whether to use the site's own version of it.
+    """
+
+    id: ExchangeId
+    confirms: ExchangeId | None
+    handler: Handler
+    message: Message
+    model: "Predictor | None" = None
+    personal: bool = True
+
+
+class Site(Party):
+    """What a method's site part may use.
+
+    Attributes:
+        name: The site's name.
+        state: What the site remembers between exchanges. Assign new values to its entries, and
+            never change a tensor in place: the old state returns if this reply is lost.
+        spent: What must be remembered even then, such as privacy budget.
+    """
+
+    _own_split = "train"
+
+    def __init__(self, host: "SiteHost", request: Request) -> None:
+        super().__init__(host.holdings, host.setup, request.id[0])
+        self.name, self.state, self.spent = host.name, dict(host.state), host.spent
+        self._request = request
+        self._key = (host.seed, host.name, *request.id)
+
+    @property
+    def size(self) -> int:
+        """The number of training rows."""
+        return len(self._holdings.splits["train"])
+
+    def rows(self, split: Split) -> Rows:
+        """Return the raw rows of one split."""
+        return self._holdings.splits[split]
+
+    def predict(self, rows: Rows) -> Prediction:
+        """Apply the model that came with the message."""
+        model = self._request.model
+        if model is None:
+            raise RuntimeError("No model came with this message. Pass model= to server.ask().")
+        return model.predict_checked(rows.x, self.name if self._request.personal else None)
+
+
+@dataclass(slots=True)
+class Provisional:
+    """A reply that was sent, and the state that holds if the server used it."""
+
+    id: ExchangeId
+    reply: Message
+    state: Message
+
+
+class SiteHost:
+    """Answers one site's requests, so that a lost reply or a repeated request corrupts nothing."""
+
+    def __init__(self, name: str, holdings: Holdings, seed: int) -> None:
+        self.name, self.holdings, self.seed = name, holdings, seed
+        self.setup: Setup | None = None
+        self.state: Message = {}
+        self.spent: Message = {}
+        self.provisional: Provisional | None = None
+
+    def settle(self, confirmed: ExchangeId | None) -> None:
+        """Keep the provisional state if its exchange is the confirmed one, and else drop it."""
+        if self.provisional and self.provisional.id == confirmed:
+            self.state = self.provisional.state
+        self.provisional = None
+
+    async def answer(self, request: Request) -> Message:
+        """Return the reply to a request."""
+        if self.provisional and self.provisional.id == request.id:
+            return self.provisional.reply
+        self.settle(request.confirms)
+        site = Site(self, request)
+        try:
+            reply = request.handler(site, request.message)
+            if not isinstance(reply, dict) and inspect.isawaitable(reply):
+                reply = await reply
+        except Exception as error:
+            error.add_note(f"This happened at the site {self.name!r} in round {site.round}.")
+            raise
+        self.provisional = Provisional(request.id, reply, site.state)
+        return reply

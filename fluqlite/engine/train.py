@@ -1,0 +1,128 @@
+"""``fluqlite.train``."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any, overload
+
+import torch
+
+from fluqlite.checks import whole_number
+from fluqlite.data.federation import Federation
+from fluqlite.data.preprocessing import Preprocessing
+from fluqlite.engine.batching import complete, together
+from fluqlite.engine.hardware import default_workers, torch_threads, usable_device
+from fluqlite.engine.method import Method
+from fluqlite.engine.modules import Model
+from fluqlite.engine.progress_bar import progress_bar
+from fluqlite.engine.rounds import Course, Plan
+from fluqlite.engine.run import Run
+from fluqlite.engine.simulation import Simulation, as_simulation
+from fluqlite.engine.training.local import LocalTraining
+from fluqlite.engine.training.trainer import Trainer
+from fluqlite.models import default_model
+
+
+@overload
+def train(
+    federation: Federation | Simulation, method: Method, *, seed: int = 0, **options: Any
+) -> Run: ...
+@overload
+def train(
+    federation: Federation | Simulation, method: Method, *, seed: Iterable[int], **options: Any
+) -> list[Run]: ...
+def train(  # type: ignore[misc]
+    federation: Federation | Simulation,
+    method: Method,
+    *,
+    model: Model | None = None,
+    rounds: int = 20,
+    local: LocalTraining | None = None,
+    seed: int | Iterable[int] = 0,
+    sites_per_round: int | None = None,
+    site_dropout: float = 0.0,
+    standardize: bool = True,
+    validate_every: int | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    checkpoint_every: int = 1,
+    device: str | torch.device = "cpu",
+    workers: int | None = None,
+    fast: bool = True,
+    progress: bool | None = None,
+) -> Run | list[Run]:
+    """Train a model across a federation's sites.
+
+    Args:
+        federation: The sites and their rows.
+        method: How to train, such as ``FedAvg()``.
+        model: One of ``fluqlite.models``, or a function that returns a new torch module whose
+            outputs are logits. By default, a model that suits the data.
+        rounds: The number of rounds.
+        local: How a site trains in a round. By default, the method's choice for the data.
+        seed: Fixes all randomness. Several seeds train as one batch and give a list of runs.
+        sites_per_round: How many sites are drawn for each round. By default, all.
+        site_dropout: The chance that a site cannot be reached in a round.
+        standardize: Whether to impute and scale by the training rows' means and spreads.
+        validate_every: Score the validation rows every so many rounds, for ``run.history``.
+        checkpoint: A folder for the run's state. If it has one, the run goes on from there.
+        checkpoint_every: The rounds between checkpoints.
+        device: Where to compute, such as ``"cuda"``.
+        workers: The number of cores to use. By default, all that are available.
+        fast: If false, use the plain path only, which gives the same result up to rounding.
+        progress: Whether to show a progress bar. By default, on a terminal or in a live notebook.
+
+    Returns:
+        The trained model, which takes raw inputs.
+    """
+    runtime = as_simulation(federation)
+    data = runtime.federation
+    if not isinstance(method, Method):
+        raise TypeError(f"method must be a training method such as fq.FedAvg(), not {method!r}.")
+    if not isinstance(local, LocalTraining | None):
+        raise TypeError(f"local must be an fq.LocalTraining, not a {type(local).__name__}.")
+    method.check(data.schema, data.public is not None)
+    seeds = _read_seeds(seed)
+    workers = default_workers() if workers is None else workers
+    whole_number("workers", workers)
+    if method.pools_rows:
+        runtime = runtime.pooled()
+    plan = Plan(
+        federation=runtime.federation,
+        site_names=sorted(data.sites),
+        method=method,
+        model=default_model(data.schema) if model is None else model,
+        local=local or method.default_training(data.schema),
+        rounds=rounds,
+        sites_per_round=sites_per_round,
+        site_dropout=site_dropout,
+        standardize=standardize,
+        validate_every=validate_every,
+        checkpoint_every=checkpoint_every,
+        device=usable_device(device),
+    )
+    several = isinstance(seed, Iterable)
+    courses = []
+    for own, connection in zip(seeds, runtime.connect(seeds, plan.device), strict=True):
+        folder = None if checkpoint is None else Path(checkpoint, f"seed-{own}" if several else "")
+        courses.append(Course(plan, connection, own, folder))
+    preprocessings: dict[bytes, Preprocessing] = {}
+    with (
+        torch_threads(workers),
+        Trainer(plan.device, workers, fast) as trainer,
+        progress_bar(type(method).__name__, rounds * len(seeds), progress) as bar,
+    ):
+
+        async def all_runs() -> list[Run]:
+            return await together(course.run(preprocessings, bar.update) for course in courses)
+
+        runs = complete(all_runs(), trainer.train)
+    return runs if several else runs[0]
+
+
+def _read_seeds(seed: int | Iterable[int]) -> list[int]:
+    seeds = list(seed) if isinstance(seed, Iterable) else [seed]
+    for own in seeds:
+        whole_number("seed", own, least=0)
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise ValueError("seed must be a whole number, or several different ones.")
+    return [int(own) for own in seeds]

@@ -1,0 +1,1 @@
+"""The one local trainer, which takes every gradient step of every method."""

@@ -1,0 +1,138 @@
+"""Takes a batch of jobs, and sends each down the fastest path that its network allows."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import torch
+
+from fluqlite.engine.hardware import seeded_torch, torch_threads
+from fluqlite.engine.network import Network
+from fluqlite.engine.training.dense import DenseStack
+from fluqlite.engine.training.jobs import Job, Trained
+from fluqlite.engine.training.plain import ModuleWorker
+from fluqlite.engine.training.stacked import Batches, StackedWorker
+from fluqlite.randomness import seed_for
+
+# The most parameters and activations that one stack holds; a CPU wants them in its cache.
+_STACK_VALUES = {"cpu": 1 << 21}
+_ACCELERATOR_STACK_VALUES = 1 << 27
+# Below this many multiplications in a forward pass, more threads cost more than they save.
+_THREADED_WORK = 1 << 21
+# One job per core pays unless the longest job is more than this share of all the work.
+_LONGEST_SHARE = 0.75
+_NARROW_BATCH = 32
+
+
+class Trainer:
+    """Runs batches of jobs, keeping its working memory from one batch to the next.
+
+    Args:
+        device: Where to compute.
+        workers: The number of cores to use.
+        fast: If false, every job takes the plain path, which the others are tested against.
+    """
+
+    def __init__(self, device: torch.device, workers: int, fast: bool = True) -> None:
+        self._device, self._workers, self._fast = device, workers, fast
+        self._stacks: dict[Network, DenseStack | None] = {}
+        self._stacked_workers: dict[str, StackedWorker] = {}
+        self._module_workers: dict[int, ModuleWorker] = {}
+        self._batches: dict[Hashable, Batches] = {}
+
+    def __enter__(self) -> "Trainer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "_pool" in vars(self):
+            self._pool.shutdown(cancel_futures=True)
+
+    @cached_property
+    def _pool(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self._workers, initializer=torch.set_num_threads, initargs=(1,))
+
+    def train(self, jobs: Sequence[Job]) -> list[Trained]:
+        """Return each job's outcome, in the order of the jobs."""
+        groups: dict[Hashable, list[Job]] = defaultdict(list)
+        for job in sorted(jobs, key=lambda job: -job.rows):
+            groups[self._group(job)].append(job)
+        singles = groups.pop(None, [])
+        done: dict[Job, Trained] = {}
+        known, self._batches = self._batches, {}
+        with torch.no_grad():
+            for group in groups.values():
+                for part in self._parts(group):
+                    done.update(zip(part, self._train_stacked(part, known), strict=True))
+            done.update(zip(singles, self._train_singly(singles), strict=True))
+        return [done[job] for job in jobs]
+
+    def _stack(self, network: Network) -> DenseStack | None:
+        if network not in self._stacks:
+            self._stacks[network] = DenseStack.of(network) if self._fast else None
+        return self._stacks[network]
+
+    def _group(self, job: Job) -> Hashable:
+        """What jobs must share to step together, or ``None`` for one that cannot be stacked."""
+        stack = self._stack(job.network)
+        if stack is None:
+            return None
+        # Batches are padded to the widest, so very different widths train apart.
+        width = (max(min(job.local.batch_size, job.rows), _NARROW_BATCH) - 1).bit_length()
+        memory = tuple((name, values.shape) for name, values in job.memory.items())
+        return stack.signature, job.local, job.round, job.loss, job.rule, memory, width
+
+    def _parts(self, jobs: list[Job]) -> Iterator[list[Job]]:
+        first, stack = jobs[0], self._stack(jobs[0].network)
+        assert stack is not None
+        width = min(first.local.batch_size, first.rows)
+        values = first.network.size + width * sum(layer.width for layer in stack.layers)
+        most = max(1, _STACK_VALUES.get(self._device.type, _ACCELERATOR_STACK_VALUES) // values)
+        return (jobs[start : start + most] for start in range(0, len(jobs), most))
+
+    def _train_stacked(self, jobs: list[Job], known: dict[Hashable, Batches]) -> list[Trained]:
+        first, stack = jobs[0], self._stack(jobs[0].network)
+        assert stack is not None
+        worker = self._stacked_workers.get(stack.signature)
+        if worker is None or worker.capacity < len(jobs):
+            worker = self._stacked_workers[stack.signature] = StackedWorker(first, stack, len(jobs))
+        key = (stack.signature, first.local, *((id(job.x), id(job.y)) for job in jobs))
+        batches = self._batches[key] = known.get(key) or Batches(jobs, stack)
+        together = sum(job.steps for job in jobs) / first.steps
+        with torch_threads(self._threads(first, together)):
+            return worker.train(jobs, batches)
+
+    def _threads(self, job: Job, together: float = 1) -> int:
+        work = together * job.network.size * min(job.local.batch_size, job.rows)
+        # Weights that are reused across pixels or time steps do far more work than their number.
+        reused = job.x.ndim > 2 and self._stack(job.network) is None
+        return self._workers if reused or work > _THREADED_WORK else 1
+
+    def _train_singly(self, jobs: list[Job]) -> list[Trained]:
+        if self._one_per_core(jobs):
+            with torch_threads(1):
+                return list(self._pool.map(torch.no_grad()(self._train_module), jobs))
+        trained = []
+        for job in jobs:
+            seed = seed_for(*job.key, "global generator")
+            with torch_threads(self._threads(job)), seeded_torch(seed, self._device):
+                trained.append(self._train_module(job))
+        return trained
+
+    def _one_per_core(self, jobs: list[Job]) -> bool:
+        if not jobs or not self._fast or self._workers == 1 or self._device.type != "cpu":
+            return False
+        steps = [job.steps for job in jobs]
+        return max(steps) <= _LONGEST_SHARE * sum(steps) and all(
+            job.network.is_convolutional and not job.network.uses_global_generator for job in jobs
+        )
+
+    def _train_module(self, job: Job) -> Trained:
+        thread = threading.get_ident()
+        worker = self._module_workers.get(thread)
+        if worker is None or worker.network is not job.network:
+            worker = self._module_workers[thread] = ModuleWorker(
+                job.network, self._device, self._fast
+            )
+        return worker.train(job)

@@ -1,0 +1,66 @@
+"""The measures that ``evaluate`` reports for each task, as weighted terms per row."""
+
+import numpy as np
+
+from fluqlite.data.rows import Rows
+from fluqlite.data.schema import Schema
+from fluqlite.engine.prediction import Prediction
+from fluqlite.metrics.classification import brier_terms, nll_terms
+from fluqlite.metrics.intervals import Scale
+
+Terms = dict[str, tuple[np.ndarray, np.ndarray]]
+"""Per measure, a term and a weight for each row."""
+
+SCALES: dict[str, Scale] = {
+    "accuracy": "share",
+    "auroc": "share",
+    "nll": "positive",
+    "brier": "positive",
+    "ece": "plain",
+    "rmse": "positive",
+    "mae": "positive",
+    "dice": "share",
+    "coverage": "share",
+    "set_size": "plain",
+    "empty_sets": "share",
+    "width": "plain",
+}
+"""Every measure, in the order of the table's columns."""
+
+
+def own_terms(prediction: Prediction, rows: Rows, schema: Schema, per_class: bool) -> Terms:
+    """The terms that depend on their own row alone. Those of ``"rmse"`` are squared errors.
+
+    Coverage is guaranteed per patient, so measures of sets and masks weight patients equally.
+    """
+    y, ones, share = rows.y, np.ones(len(rows)), rows.patient_share
+    if schema.task == "segmentation":
+        return {"dice": (_patient_dice(prediction.labels, rows), share)}
+    if prediction.mean is not None:
+        errors = np.abs(prediction.mean - y)
+        terms = {"rmse": (errors**2, ones), "mae": (errors, ones)}
+        if prediction.intervals is not None:
+            low, high = prediction.intervals.T
+            terms["coverage"] = (low <= y) & (y <= high), share
+            terms["width"] = np.maximum(high - low, 0), share
+        return terms
+    terms = {
+        "accuracy": (prediction.labels == y, ones),
+        "nll": (nll_terms(prediction, y), ones),
+        "brier": (brier_terms(prediction.probs, y), ones),
+    }
+    if prediction.sets is not None:
+        covered, sizes = prediction.sets[np.arange(len(y)), y], prediction.sets.sum(axis=1)
+        terms["coverage"], terms["set_size"] = (covered, share), (sizes, share)
+        terms["empty_sets"] = sizes == 0, share
+        for number, name in enumerate(schema.classes if per_class else ()):
+            terms[f"coverage[{name}]"] = covered, share * (y == number)
+    return terms
+
+
+def _patient_dice(masks: np.ndarray, rows: Rows) -> np.ndarray:
+    """The Dice overlap of all a patient's slices, for each row; two empty masks agree fully."""
+    truth, patient = rows.y.astype(bool), rows.patient
+    both = np.bincount(patient, (masks & truth).sum(axis=(1, 2)))
+    either = np.bincount(patient, masks.sum(axis=(1, 2)) + truth.sum(axis=(1, 2)))
+    return np.where(either > 0, 2 * both / either.clip(1), 1.0)[patient]

@@ -1,0 +1,16 @@
+"""Small networks, described by settings that are sized to the data when training starts."""
+
+from fluqlite.models.architecture import Architecture
+from fluqlite.models.convolutional import ResNet18, SmallCNN, UNet
+from fluqlite.models.defaults import default_model
+from fluqlite.models.dense import MLP, LogisticRegression
+
+__all__ = [
+    "MLP",
+    "Architecture",
+    "LogisticRegression",
+    "ResNet18",
+    "SmallCNN",
+    "UNet",
+    "default_model",
+]
