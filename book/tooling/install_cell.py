@@ -38,7 +38,8 @@ def install_source(root: Path, url: str, extras: Sequence[str]) -> str:
     """The cell's code. An extra is spelt out, so adding one never reinstalls fluqlite itself."""
     project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     known = project.get("optional-dependencies", {})
-    needs = {"fluqlite": json.dumps(f"fluqlite @ git+{url}") if url else "None"}
+    # Not `fluqlite @ git+URL`: older pips reject that form for a local repository.
+    needs = {"fluqlite": json.dumps(f"git+{url}") if url else "None"}
     for extra in extras:
         if extra not in known:
             raise BookError(f"pyproject.toml has no extra {extra!r}. It has: {', '.join(known)}.")

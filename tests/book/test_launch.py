@@ -40,7 +40,7 @@ def test_link_fills_the_setting_and_the_chapters_from_the_remote(book):
 
     repository.link(book.root)
     assert Launch.of(book.root) == Launch(URL, binder=True, colab=True)
-    assert f"fluqlite @ git+{URL}" in notebooks.read(path).cells[0].source
+    assert f"git+{URL}" in notebooks.read(path).cells[0].source
     assert rules.chapter_problems(path, book.root, URL) == []
 
 
@@ -71,7 +71,7 @@ def test_the_install_cell_adds_only_what_is_missing_and_holds_torch_and_numpy(ru
     assert run_cell(URL, ["fluqlite", "Li_me"]) is None
     assert run_cell("", ["fluqlite"]) == ["Li_me>=0.2"]
     assert run_cell(URL, ["numpy", "torch", "li-me"]) == [
-        f"fluqlite @ git+{URL}",
+        f"git+{URL}",
         "numpy==2.5+cu1",
         "torch==2.5+cu1",
     ]
