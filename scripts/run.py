@@ -3,6 +3,7 @@
     python scripts/run.py [--cpu] book [--strict 1] [--chapter 01] [--parameter scale=0.1]
     python scripts/run.py [--cpu] test [pytest's arguments]
     python scripts/run.py [--cpu] lint | link | setup
+    python scripts/run.py [--cpu] benchmark NAME [its arguments]
 
 This file uses only the standard library.
 """
@@ -29,6 +30,7 @@ TASKS = {
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
     "link": [["python", "-m", "book", "link"]],
     "setup": [],
+    "benchmark": [["python", "-m", "benchmarks"]],
 }
 
 

@@ -91,9 +91,9 @@ class Method(Procedure, ABC):
 
     pools_rows: ClassVar[bool] = False
 
-    def default_training(self, schema: Schema) -> LocalTraining:
-        """The local training to use when the caller gives none."""
-        return default_training(schema)
+    def default_training(self, schema: Schema, rows: int) -> LocalTraining:
+        """The local training to use when the caller gives none, for ``rows`` training rows."""
+        return default_training(schema, rows)
 
     def outputs(self, schema: Schema) -> int:
         """How many numbers the model must return per row."""

@@ -34,7 +34,7 @@ class Plan:
     site_names: list[str]
     method: Method
     model: Model
-    local: LocalTraining
+    local: LocalTraining | None
     rounds: int
     sites_per_round: int | None
     site_dropout: float
@@ -54,14 +54,12 @@ class Plan:
             if self.sites_per_round > len(self.site_names):
                 raise ValueError(f"sites_per_round exceeds the {len(self.site_names)} sites.")
 
-    def settings(self, seed: int) -> dict[str, Any]:
+    def settings(self, seed: int, local: LocalTraining | None) -> dict[str, Any]:
         """What a saved model records about its run."""
         names = ("rounds", "sites_per_round", "site_dropout", "standardize")
-        return {
-            "data": self.federation.name,
-            "seed": seed,
-            "local": describe(self.local)["settings"],
-        } | {name: describe(getattr(self, name)) for name in names}
+        own = {name: describe(getattr(self, name)) for name in names}
+        training = local and describe(local)["settings"]
+        return {"data": self.federation.name, "seed": seed, "local": training} | own
 
 
 def summary(site: Site, message: Message) -> Message:
@@ -99,7 +97,7 @@ class Course:
 
     def _identity(self) -> dict[str, Any]:
         plan = self._plan
-        settings = plan.settings(self._seed) | {"data": fingerprint(plan.federation)}
+        settings = plan.settings(self._seed, plan.local) | {"data": fingerprint(plan.federation)}
         del settings["rounds"]
         return settings | {
             "method": describe(plan.method),
@@ -131,10 +129,12 @@ class Course:
         return run
 
     def _prepare(self, preprocessing: Preprocessing, known: dict[bytes, Preprocessing]) -> None:
+        plan, server = self._plan, self._server
         values = np.hstack(list(vars(preprocessing).values())).tobytes()
-        self._server.prepare(
-            Setup(self._network, known.setdefault(values, preprocessing), self._plan.local)
+        local = plan.local or plan.method.default_training(
+            server.schema, sum(server.sizes.values())
         )
+        server.prepare(Setup(self._network, known.setdefault(values, preprocessing), local))
 
     async def _agree_preprocessing(self, known: dict[bytes, Preprocessing]) -> None:
         plan, server = self._plan, self._server
@@ -185,7 +185,7 @@ class Course:
             fitted=fitted,
             sites=plan.site_names,
             ledger=server.ledger,
-            settings=plan.settings(self._seed),
+            settings=plan.settings(self._seed, server.local),
             scores=self._scores,
             device=plan.device,
         )

@@ -91,7 +91,7 @@ def train(  # type: ignore[misc]
         site_names=sorted(data.sites),
         method=method,
         model=default_model(data.schema) if model is None else model,
-        local=local or method.default_training(data.schema),
+        local=local,
         rounds=rounds,
         sites_per_round=sites_per_round,
         site_dropout=site_dropout,

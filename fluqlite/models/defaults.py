@@ -10,4 +10,4 @@ def default_model(schema: Schema) -> Architecture:
     """A U-Net for masks, a small convolutional network for images, and otherwise an MLP."""
     if schema.task == "segmentation":
         return UNet()
-    return SmallCNN() if schema.is_image else MLP()
+    return SmallCNN() if schema.is_image else MLP(hidden=(64,), dropout=0.3)

@@ -17,6 +17,7 @@ from fluqlite.engine.training.inspection import sequential_layers
 _LAYERS: dict[type, type[Layer]] = {
     nn.Linear: dense_layers.Linear,
     nn.LayerNorm: dense_layers.LayerNorm,
+    nn.RMSNorm: dense_layers.LayerNorm,
     nn.PReLU: dense_layers.PReLU,
     StreamDropout: dense_layers.Dropout,
     **dict.fromkeys(ELEMENTWISE | OVER_FEATURES, dense_layers.Activation),
@@ -77,7 +78,7 @@ class DenseStack:
 def _is_supported(module: nn.Module) -> bool:
     if type(module) in OVER_FEATURES:
         return module.dim in (1, -1)
-    if isinstance(module, nn.LayerNorm) and len(module.normalized_shape) != 1:
+    if isinstance(module, nn.LayerNorm | nn.RMSNorm) and len(module.normalized_shape) != 1:
         return False
     return type(module) in _LAYERS
 

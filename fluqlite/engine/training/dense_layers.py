@@ -59,10 +59,14 @@ class Linear(Layer):
 
 
 class LayerNorm(Layer):
+    """Also RMSNorm, which does not subtract the mean."""
+
     def forward(self, x: Tensor) -> tuple[Tensor, Any]:
-        centred = x - x.mean(1, keepdim=True)
-        gain = (centred * centred).mean(1, keepdim=True).add_(self.module.eps).rsqrt_()
-        y = normal = centred.mul_(gain)
+        if type(self.module) is nn.LayerNorm:
+            x = x - x.mean(1, keepdim=True)
+        eps = torch.finfo(x.dtype).eps if self.module.eps is None else self.module.eps
+        gain = (x * x).mean(1, keepdim=True).add_(eps).rsqrt_()
+        y = normal = x * gain
         if self.weight is not None:
             y = normal * self.weight.unsqueeze(2)
         return y if self.bias is None else y.add_(self.bias), (normal, gain)
@@ -79,8 +83,9 @@ class LayerNorm(Layer):
         else:
             along = torch.bmm(self.weight.unsqueeze(1), product).div_(normal.shape[1])
             gradient.mul_(self.weight.unsqueeze(2))
-        gradient.sub_(gradient.mean(1, keepdim=True)).addcmul_(normal, along, value=-1)
-        return gradient.mul_(gain)
+        if type(self.module) is nn.LayerNorm:
+            gradient.sub_(gradient.mean(1, keepdim=True))
+        return gradient.addcmul_(normal, along, value=-1).mul_(gain)
 
 
 class Dropout(Layer):

@@ -52,8 +52,12 @@ class LocalTraining:
         return self.lr * self.lr_decay ** max(round - 1, 0)
 
 
-def default_training(schema: Schema) -> LocalTraining:
-    """The local training that suits the default model for this kind of data."""
+def default_training(schema: Schema, rows: int) -> LocalTraining:
+    """The local training that suits this kind of data, with ``rows`` training rows in all."""
     if schema.task == "segmentation":
         return LocalTraining(batch_size=16, optimizer="adam", lr=0.003)
-    return LocalTraining()
+    lr = 0.03 if schema.task == "classification" else 0.01
+    if schema.is_image:
+        return LocalTraining(lr=lr, weight_decay=1e-4)
+    # Like a fixed prior on the weights, the decay matters less the more rows there are.
+    return LocalTraining(epochs=2, lr=lr, weight_decay=min(0.03, 50 / rows))

@@ -41,6 +41,7 @@ class Trainer:
         self._stacked_workers: dict[str, StackedWorker] = {}
         self._module_workers: dict[int, ModuleWorker] = {}
         self._batches: dict[Hashable, Batches] = {}
+        self._earlier_batches: dict[Hashable, Batches] = {}
 
     def __enter__(self) -> "Trainer":
         return self
@@ -59,13 +60,10 @@ class Trainer:
         for job in sorted(jobs, key=lambda job: -job.rows):
             groups[self._group(job)].append(job)
         singles = groups.pop(None, [])
-        done: dict[Job, Trained] = {}
-        known, self._batches = self._batches, {}
-        with torch.no_grad():
-            for group in groups.values():
-                for part in self._parts(group):
-                    done.update(zip(part, self._train_stacked(part, known), strict=True))
-            done.update(zip(singles, self._train_singly(singles), strict=True))
+        done = dict(zip(singles, self._train_singly(singles), strict=True))
+        self._earlier_batches, self._batches = self._batches, {}
+        for group in groups.values():
+            done.update(zip(group, self._train_group(group), strict=True))
         return [done[job] for job in jobs]
 
     def _stack(self, network: Network) -> DenseStack | None:
@@ -83,40 +81,35 @@ class Trainer:
         memory = tuple((name, values.shape) for name, values in job.memory.items())
         return stack.signature, job.local, job.round, job.loss, job.rule, memory, width
 
-    def _parts(self, jobs: list[Job]) -> Iterator[list[Job]]:
+    def _train_group(self, jobs: list[Job]) -> Iterator[Trained]:
         first, stack = jobs[0], self._stack(jobs[0].network)
         assert stack is not None
         width = min(first.local.batch_size, first.rows)
         values = first.network.size + width * sum(layer.width for layer in stack.layers)
         most = max(1, _STACK_VALUES.get(self._device.type, _ACCELERATOR_STACK_VALUES) // values)
-        return (jobs[start : start + most] for start in range(0, len(jobs), most))
+        for start in range(0, len(jobs), most):
+            yield from self._train_stack(stack, jobs[start : start + most])
 
-    def _train_stacked(self, jobs: list[Job], known: dict[Hashable, Batches]) -> list[Trained]:
-        first, stack = jobs[0], self._stack(jobs[0].network)
-        assert stack is not None
-        worker = self._stacked_workers.get(stack.signature)
+    @torch.no_grad()
+    def _train_stack(self, stack: DenseStack, jobs: list[Job]) -> list[Trained]:
+        first, worker = jobs[0], self._stacked_workers.get(stack.signature)
         if worker is None or worker.capacity < len(jobs):
             worker = self._stacked_workers[stack.signature] = StackedWorker(first, stack, len(jobs))
         key = (stack.signature, first.local, *((id(job.x), id(job.y)) for job in jobs))
-        batches = self._batches[key] = known.get(key) or Batches(jobs, stack)
-        together = sum(job.steps for job in jobs) / first.steps
-        with torch_threads(self._threads(first, together)):
+        batches = self._batches[key] = self._earlier_batches.get(key) or Batches(jobs, stack)
+        work = _step_work(first) * sum(job.steps for job in jobs) / first.steps
+        with torch_threads(self._workers if work > _THREADED_WORK else 1):
             return worker.train(jobs, batches)
-
-    def _threads(self, job: Job, together: float = 1) -> int:
-        work = together * job.network.size * min(job.local.batch_size, job.rows)
-        # Weights that are reused across pixels or time steps do far more work than their number.
-        reused = job.x.ndim > 2 and self._stack(job.network) is None
-        return self._workers if reused or work > _THREADED_WORK else 1
 
     def _train_singly(self, jobs: list[Job]) -> list[Trained]:
         if self._one_per_core(jobs):
             with torch_threads(1):
-                return list(self._pool.map(torch.no_grad()(self._train_module), jobs))
+                return list(self._pool.map(self._train_module, jobs))
         trained = []
         for job in jobs:
             seed = seed_for(*job.key, "global generator")
-            with torch_threads(self._threads(job)), seeded_torch(seed, self._device):
+            threads = self._workers if _is_heavy(job) else 1
+            with torch_threads(threads), seeded_torch(seed, self._device):
                 trained.append(self._train_module(job))
         return trained
 
@@ -125,9 +118,10 @@ class Trainer:
             return False
         steps = [job.steps for job in jobs]
         return max(steps) <= _LONGEST_SHARE * sum(steps) and all(
-            job.network.is_convolutional and not job.network.uses_global_generator for job in jobs
+            _is_heavy(job) and not job.network.uses_global_generator for job in jobs
         )
 
+    @torch.no_grad()
     def _train_module(self, job: Job) -> Trained:
         thread = threading.get_ident()
         worker = self._module_workers.get(thread)
@@ -136,3 +130,14 @@ class Trainer:
                 job.network, self._device, self._fast
             )
         return worker.train(job)
+
+
+def _step_work(job: Job) -> int:
+    """The multiplications in a batch's forward pass, if each weight is used once per row."""
+    return job.network.size * min(job.local.batch_size, job.rows)
+
+
+def _is_heavy(job: Job) -> bool:
+    """Whether a step's time goes to arithmetic, which threads can share, and not to Python."""
+    positions = job.x.shape[1:-1].numel()  # a sequence's steps, each of which uses the weights
+    return job.network.is_convolutional or _step_work(job) * positions > _THREADED_WORK
