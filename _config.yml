@@ -16,7 +16,13 @@ execute:
 parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
 
-bibtex_bibfiles: [book/references.bib]
+bibtex_bibfiles:
+  - book/references/foundations.bib
+  - book/references/sources.bib
+  - book/references/bayes-global.bib
+  - book/references/bayes-local.bib
+  - book/references/conformal.bib
+  - book/references/ensembles.bib
 
 # The build keeps only the buttons that work for the repository's URL.
 launch_buttons:

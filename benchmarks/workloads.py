@@ -57,7 +57,9 @@ def dense(*widths: int, between: Callable[[int], list] = lambda _: [nn.ReLU()]) 
 
     def build() -> nn.Module:
         hidden = [[nn.Linear(a, b), *between(b)] for a, b in pairwise(widths[:-1])]
-        return nn.Sequential(*(layer for part in hidden for layer in part), nn.Linear(*widths[-2:]))
+        return nn.Sequential(
+            *(layer for part in hidden for layer in part), nn.Linear(widths[-2], widths[-1])
+        )
 
     return build
 

@@ -1,4 +1,17 @@
-from . import baselines, conformal, metrics, models, plots, testing
+from . import (
+    baselines,
+    bayes,
+    calibration,
+    conformal,
+    ensembles,
+    evidential,
+    metrics,
+    models,
+    plots,
+    sources,
+    studies,
+    testing,
+)
 from .baselines import FedAdam, FedAvg, FedProx, FineTuning, LocalOnly, Pooled, Scaffold
 from .calibration import TemperatureScaling
 from .catalogue import load, methods
@@ -52,16 +65,22 @@ __all__ = [
     "TemperatureScaling",
     "average_weights",
     "baselines",
+    "bayes",
     "calibrate",
+    "calibration",
     "conformal",
     "datasets",
+    "ensembles",
     "evaluate",
+    "evidential",
     "format_table",
     "load",
     "methods",
     "metrics",
     "models",
     "plots",
+    "sources",
+    "studies",
     "testing",
     "together",
     "train",

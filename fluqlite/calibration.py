@@ -4,10 +4,9 @@ import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.interpolate import CubicSpline
 
-from fluqlite.engine.calibration import Calibrator
+from fluqlite.engine.calibration import Calibrator, Inputs
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import About, Fitted
 from fluqlite.engine.prediction import Prediction
@@ -50,12 +49,15 @@ class TemperatureScaling(Calibrator):
         """Site part: the sum over its validation patients of their mean loss, per temperature."""
         rows = site.rows("validation")
         log_probs = site.predict(rows).log_probs
-        against_truth = torch.from_numpy(log_probs.T - log_probs[np.arange(len(rows)), rows.y])
-        share, margins = torch.from_numpy(rows.patient_share), against_truth.contiguous()
-        losses = [(margins / t).logsumexp(0) @ share for t in np.exp(_LOG_TEMPERATURES)]
-        return {"losses": torch.stack(losses).numpy(), "patients": rows.patients}
+        below_top = np.ascontiguousarray(log_probs.T) - log_probs.max(axis=1, initial=-np.inf)
+        truth, share = below_top[rows.y, np.arange(len(rows))], rows.patient_share
+        losses = [
+            np.sum(share * (np.log(np.exp(below_top / t).sum(axis=0)) - truth / t))
+            for t in np.exp(_LOG_TEMPERATURES)
+        ]
+        return {"losses": np.array(losses), "patients": rows.patients}
 
-    def apply(self, state: Message, prediction: Prediction, x: np.ndarray) -> Prediction:
+    def apply(self, state: Message, prediction: Prediction, inputs: Inputs) -> Prediction:
         logits = prediction.log_probs if prediction.logits is None else prediction.logits
         scaled = Prediction.from_logits(logits / state["temperature"])
         return replace(prediction, probs=scaled.probs, logits=scaled.logits)

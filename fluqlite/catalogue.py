@@ -16,7 +16,7 @@ from fluqlite.engine.modules import Model
 from fluqlite.engine.predictor import Predictor
 from fluqlite.settings import registered
 
-FAMILIES = ("baselines", "calibration", "conformal")
+FAMILIES = ("baselines", "calibration", "sources", "bayes", "conformal", "ensembles", "evidential")
 """The modules whose import registers the built-in methods, in the order of the methods table."""
 
 

@@ -1,4 +1,4 @@
-"""A Sphinx extension for executed reference pages, which are staged as notebooks."""
+"""A Sphinx extension for the reference pages."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,16 @@ def launch_chapters_only(app: Sphinx, page: str, _: str, context: dict, tree: ob
         buttons[:] = [button for button in buttons if button.get("label") != "launch-buttons"]
 
 
+def add_about(app: Sphinx, what: str, _: str, cls: object, options: object, lines: list) -> None:
+    """End a method's entry with its source and what it sends, as the methods table has them."""
+    about = vars(cls).get("about") if what == "class" else None
+    if about:
+        fields = {"Source": about.paper, "Sends": about.sends, "Departures": about.departures}
+        lines += ["", *(f":{name}: {text}" for name, text in fields.items() if text), ""]
+
+
 def setup(app: Sphinx) -> dict:
+    app.connect("autodoc-process-docstring", add_about, priority=900)
     app.connect("source-read", follow_executed_pages)
     app.connect("html-page-context", launch_chapters_only, priority=900)
     return {"parallel_read_safe": True}

@@ -42,7 +42,7 @@ class TrainsAlone(Method):
 @register
 @dataclass(frozen=True)
 class LocalOnly(TrainsAlone):
-    r"""Every site trains its own model, :math:`w_k \approx \arg\min_v L_k(v)`.
+    r"""Every site trains its own model, :math:`w_k \approx \arg\min_v F_k(v)`.
 
     The models are collected once, at the end. With no site named, the prediction is their mean.
     """
@@ -58,21 +58,19 @@ class LocalOnly(TrainsAlone):
 
     async def finish(self, server: Server, state: Message) -> Fitted:
         models = await server.ask(self.hand_over)
-        return Fitted(
-            {"members": models}, {name: {"members": {}} | own for name, own in models.items()}
-        )
+        return Fitted({"members": models}, models)
 
     def predict(self, network: Network, state: Message, x: Tensor, task: Task) -> Prediction:
-        one = super().predict
-        if not state["members"]:
-            return one(network, state, x, task)
-        return Prediction.average([one(network, own, x, task) for own in state["members"].values()])
+        if "parameters" in state:
+            return super().predict(network, state, x, task)
+        outputs = network.outputs_of(state["members"].values(), x)
+        return Prediction.from_member_outputs(outputs, task)
 
 
 @register
 @dataclass(frozen=True)
 class Pooled(TrainsAlone):
-    r"""One model on all training rows, :math:`w \approx \arg\min_v \sum_k \pi_k L_k(v)`.
+    r"""One model on all training rows, :math:`w \approx \arg\min_v \sum_k \pi_k F_k(v)`.
 
     This is what federated learning tries to match. It moves every row, so it exists in
     simulation only, and its ledger does not count the rows.

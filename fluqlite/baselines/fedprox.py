@@ -26,7 +26,7 @@ class Proximal(Rule):
 class FedProx(FedAvg):
     r"""FedAvg with a penalty that keeps each site near the global weights :math:`w`.
 
-    .. math:: w_k \approx \arg\min_v\; L_k(v) + \tfrac{\mu}{2} \lVert v - w \rVert^2
+    .. math:: w_k \approx \arg\min_v\; F_k(v) + \tfrac{\mu}{2} \lVert v - w \rVert^2
 
     Args:
         mu: The strength of the penalty. At 0 this is FedAvg.

@@ -31,7 +31,7 @@ class Scaffold(Method):
     A site remembers :math:`c_k`, its mean gradient in the last round that it took part in, and
     the server keeps :math:`c = \sum_k \pi_k c_k`. Every local step descends
 
-    .. math:: \nabla L_k(v) - c_k + c .
+    .. math:: \nabla F_k(v) - c_k + c .
 
     Args:
         server_lr: The share of the average change that the server applies.

@@ -5,6 +5,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from fluqlite.cli.text import columns
+
 app = typer.Typer(help="List data sets and fetch their files.", no_args_is_help=True)
 
 
@@ -19,9 +21,7 @@ def list_sets() -> None:
         status = "bundled" if row.bundled else "present" if row.present else absent
         sites = f"{row.sites} {'natural' if row.natural else 'simulated'}"
         lines.append((str(name), row.task, sites, status, row.licence))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    typer.echo(columns(lines))
     typer.echo(f"\nData folder: {datasets.data_folder()}")
 
 

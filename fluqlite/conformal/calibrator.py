@@ -8,7 +8,7 @@ from fluqlite.checks import in_range
 from fluqlite.conformal.ranks import conformal_rank, warn_too_few
 from fluqlite.conformal.scores import lac
 from fluqlite.data.schema import Schema
-from fluqlite.engine.calibration import Calibrator
+from fluqlite.engine.calibration import Calibrator, Inputs
 from fluqlite.engine.messages import Message
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.site import Site
@@ -50,7 +50,7 @@ class Conformal(Calibrator):
             more = f", and {len(short) - 5} more groups fall short" if len(short) > 5 else ""
             warn_too_few(", ".join(short[:5]) + more, sites, self.alpha)
 
-    def apply(self, state: Message, prediction: Prediction, x: np.ndarray) -> Prediction:
+    def apply(self, state: Message, prediction: Prediction, inputs: Inputs) -> Prediction:
         return replace(prediction, sets=lac(prediction.probs) <= state["thresholds"])
 
     def promise(self) -> str:

@@ -18,6 +18,20 @@ from fluqlite.engine.simulation import Simulation, as_simulation
 from fluqlite.settings import describe
 
 
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The raw rows ``x`` that the wrapped ``model`` was asked about, for ``site`` or for none."""
+
+    x: np.ndarray
+    model: Predictor
+    site: str | None
+
+    @property
+    def features(self) -> np.ndarray:
+        """What the model's last layer sees of them."""
+        return self.model.features(self.x, self.site)
+
+
 class Calibrator(Procedure, ABC):
     """A frozen dataclass of settings that fits a few numbers to a trained model's predictions.
 
@@ -34,8 +48,8 @@ class Calibrator(Procedure, ABC):
         """Ask the sites about the model, and return what :meth:`apply` needs."""
 
     @abstractmethod
-    def apply(self, state: Message, prediction: Prediction, x: np.ndarray) -> Prediction:
-        """Return the calibrated prediction, given the wrapped model's for the raw inputs ``x``."""
+    def apply(self, state: Message, prediction: Prediction, inputs: Inputs) -> Prediction:
+        """Return the calibrated prediction, given the wrapped model's."""
 
     def guarantee(self, fitted: Fitted) -> str | None:
         """What is guaranteed when calibration and test patients come from one pool."""
@@ -76,9 +90,16 @@ class Calibrated(Predictor):
         return self.calibrator.makes_sets or getattr(self.base, "has_sets", False)
 
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
-        # A site that took no part in calibration has numbers only for the global model.
-        site = site if site in self.sites else None
-        return self.calibrator.apply(self.fitted.at(site), self.base.predict_checked(x, site), x)
+        site = self._known(site)
+        prediction, inputs = self.base.predict_checked(x, site), Inputs(x, self.base, site)
+        return self.calibrator.apply(self.fitted.at(site), prediction, inputs)
+
+    def features(self, x: np.ndarray, site: str | None = None) -> np.ndarray:
+        return self.base.features(x, self._known(site))
+
+    def _known(self, site: str | None) -> str | None:
+        """A site that took no part in calibration has numbers only for the global model."""
+        return site if site in self.sites else None
 
     def size_for(self, site: str) -> int:
         return self.base.size_for(site) + sum(size for _, size in measure(self.fitted.at(site)))

@@ -26,6 +26,7 @@ class StreamDropout(nn.Dropout):
     def __init__(self, p: float, whole_channels: bool) -> None:
         super().__init__(p)
         self.whole_channels = whole_channels
+        self.across_rows = False
         self.rng: np.random.Generator | None = None
 
     def forward(self, input: Tensor) -> Tensor:
@@ -34,8 +35,9 @@ class StreamDropout(nn.Dropout):
         if self.rng is None:
             raise RuntimeError("This dropout layer is in training mode but has no random stream.")
         shape = input.shape[:2] + (1,) * (input.ndim - 2) if self.whole_channels else input.shape
-        levels = draw_levels(self.rng, shape[0], torch.Size(shape[1:]).numel())
-        return input * mask_from_levels(levels, self.p, input.device).view(shape)
+        rows = 1 if self.across_rows else shape[0]
+        levels = draw_levels(self.rng, rows, torch.Size(shape[1:]).numel())
+        return input * mask_from_levels(levels, self.p, input.device).view(rows, *shape[1:])
 
 
 def replace_dropout(module: nn.Module) -> None:

@@ -118,3 +118,9 @@ class Method(Procedure, ABC):
     def predict(self, network: Network, state: Message, x: Tensor, task: Task) -> Prediction:
         """Predict for prepared inputs. Regression is on the scale of the prepared targets."""
         return Prediction.from_outputs(network.outputs(state, x), task)
+
+    def features(self, network: Network, state: Message, x: Tensor) -> Tensor:
+        """Return what the last layer sees of prepared inputs, for wrappers that work on that."""
+        if "parameters" not in state or state["parameters"].shape != (network.size,):
+            raise ValueError(f"{type(self).__name__} has no single network to take features from.")
+        return network.features(state, x)

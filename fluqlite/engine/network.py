@@ -3,13 +3,13 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor, nn
 
 from fluqlite.engine.dropout import StreamDropout, replace_dropout
-from fluqlite.engine.hardware import seeded_torch
+from fluqlite.engine.hardware import seeded_torch, torch_threads
 from fluqlite.engine.messages import Message, weighted_mean
 from fluqlite.randomness import Key, seed_for, stream
 
@@ -18,6 +18,7 @@ Weights = dict[str, Tensor]
 has any (BatchNorm's statistics, say): those as another, which no optimiser touches."""
 
 _PREDICTION_VALUES = 1 << 18
+_THREADED_WORK = 1 << 21
 
 
 def weights_in(message: Mapping[str, Tensor]) -> Weights:
@@ -100,35 +101,76 @@ class Network:
 
     def to_module(self, weights: Mapping[str, Tensor]) -> nn.Module:
         """Return a new module that holds these weights, in evaluation mode."""
-        module = copy.deepcopy(self.module)
+        return self._load(copy.deepcopy(self.module), weights)
+
+    def _load(self, module: nn.Module, weights: Mapping[str, Tensor]) -> nn.Module:
         for name, values in self.split(weights["parameters"]).items():
             module.get_parameter(name).data.copy_(values)
         for name, values in self.split_buffers(weights).items():
             module.get_buffer(name).copy_(values)
         return module
 
-    def outputs(
-        self, weights: Mapping[str, Tensor], x: Tensor, dropout: Key | None = None
+    def outputs(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        """Run the network on prepared inputs, on their device, and return the result on the CPU."""
+        return self.outputs_of([weights], x)[0]
+
+    def outputs_of(
+        self, members: Iterable[Mapping[str, Tensor]], x: Tensor, dropout: Key | None = None
     ) -> Tensor:
-        """Run the network on prepared inputs, on their device, and return the result on the CPU.
+        """The outputs under each of several sets of weights, along a new first axis.
 
-        With a ``dropout`` key its dropout layers stay on, and all else is in evaluation mode.
+        With a ``dropout`` key each member also drops its own random units, the same for all rows.
+        All other layers stay in evaluation mode.
         """
-        module = self.to_module(weights).to(x.device)
-        if dropout is not None:
-            for layer in self.seed_dropout(module, dropout):
-                layer.train()
-        if self.takes_channels_last:
-            x = channels_last(x)
-        rows = max(8, min(4096, _PREDICTION_VALUES // math.prod(self.input_shape)))
-        with torch.no_grad(), seeded_torch(self._seed, x.device):
-            if len(x) == 0:
-                return self._run(module, x.new_zeros(2, *x.shape[1:]))[:0]
-            return torch.cat([self._run(module, batch) for batch in x.split(rows)])
+        module, results = copy.deepcopy(self.module).to(x.device), []
 
-    @staticmethod
-    def _run(module: nn.Module, x: Tensor) -> Tensor:
-        return with_row_axis(module(x), len(x)).cpu()
+        def run(number: int, batch: Tensor) -> Tensor:
+            if dropout is not None:
+                for layer in self.seed_dropout(module, (*dropout, number)):
+                    layer.training = layer.across_rows = True
+            return module(batch)
+
+        with torch.no_grad(), seeded_torch(self._seed, x.device):
+            for number, weights in enumerate(members):
+                self._load(module, weights)
+                results.append(self._in_batches(partial(run, number), x))
+        return torch.stack(results)
+
+    def features(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
+        """The inputs of the network's :attr:`head`, on the CPU."""
+        module, seen = self.to_module(weights).to(x.device), []
+        module.get_submodule(self.head).register_forward_pre_hook(
+            lambda _, given: seen.append(given[0])
+        )
+
+        def run(batch: Tensor) -> Tensor:
+            seen.clear()
+            module(batch)
+            return seen[-1]
+
+        with torch.no_grad(), seeded_torch(self._seed, x.device):
+            return self._in_batches(run, x)
+
+    def _in_batches(self, run: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        if len(x) == 0:
+            return self._in_batches(run, x.new_zeros(2, *x.shape[1:]))[:0]
+        rows = max(8, min(4096, _PREDICTION_VALUES // math.prod(self.input_shape)))
+        batches = map(channels_last, x.split(rows)) if self.takes_channels_last else x.split(rows)
+        with torch_threads(torch.get_num_threads() if self.is_heavy(min(rows, len(x))) else 1):
+            return torch.cat([with_row_axis(run(batch), len(batch)).cpu() for batch in batches])
+
+    def is_heavy(self, rows: float) -> bool:
+        """Whether a pass over this many rows is mostly arithmetic, which threads can share.
+
+        Otherwise they cost more than they save, and on a busy machine many times more.
+        """
+        steps = math.prod(self.input_shape[:-1])  # of a sequence, each of which uses the weights
+        return self.is_convolutional or self.size * rows * steps > _THREADED_WORK
+
+    @cached_property
+    def head(self) -> str:
+        """The name of the last linear layer that a forward pass runs."""
+        return last_linear_layer(self.module, self.input_shape)
 
     @staticmethod
     def seed_dropout(module: nn.Module, key: Key) -> list[StreamDropout]:
@@ -179,3 +221,16 @@ def with_row_axis(outputs: Tensor, rows: int) -> Tensor:
     if rows == 1 and isinstance(outputs, Tensor) and outputs.shape[:1] != (1,):
         return outputs.unsqueeze(0)
     return outputs
+
+
+def last_linear_layer(module: nn.Module, input_shape: tuple[int, ...]) -> str:
+    """The name of the last ``nn.Linear`` that ``module`` runs on inputs of this shape."""
+    probe, called = copy.deepcopy(module).eval(), []
+    for name, layer in probe.named_modules():
+        if isinstance(layer, nn.Linear):
+            layer.register_forward_hook(lambda *_, name=name: called.append(name))
+    with torch.no_grad(), seeded_torch(0):
+        probe(torch.zeros(2, *input_shape))
+    if not called:
+        raise ValueError("This needs a model whose outputs come from a last nn.Linear layer.")
+    return called[-1]

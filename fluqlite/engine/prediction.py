@@ -1,10 +1,12 @@
 """The one type that every predictor returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import entr, log_softmax, softmax
 from torch import Tensor
 
 from fluqlite.data.schema import Task
@@ -43,9 +45,7 @@ class Prediction:
     def from_logits(cls, logits: Any) -> "Prediction":
         """Class probabilities from logits: (rows, classes), or (rows,) or (rows, 1) if binary."""
         scores = class_logits(torch.as_tensor(logits, dtype=torch.float64))
-        # With the classes on the first axis, the softmax runs along contiguous rows.
-        probs = scores.T.contiguous().softmax(0).T.contiguous()
-        return cls(probs=probs.numpy(), logits=scores.numpy())
+        return cls(probs=_over_classes(softmax, scores.numpy()), logits=scores.numpy())
 
     @classmethod
     def from_outputs(cls, outputs: Tensor, task: Task) -> "Prediction":
@@ -57,17 +57,35 @@ class Prediction:
         return cls(probs=outputs.sigmoid().reshape(-1, *outputs.shape[-2:]).numpy())
 
     @classmethod
-    def average(cls, members: "list[Prediction]") -> "Prediction":
-        """The mean of several predictions, which are kept as its samples."""
-        field = "mean" if members[0].probs is None else "probs"
-        samples = np.stack([getattr(member, field) for member in members])
-        return cls(samples=samples, **{field: samples.mean(axis=0)})
+    def from_samples(cls, samples: np.ndarray, task: Task, noise: Any = None) -> "Prediction":
+        """The mean of members' or draws' predictions, with the uncertainty split in two.
+
+        For probabilities the parts are the mean entropy and the mutual information, in nats. For
+        regression they are variances: the mean of ``noise``, if given, and that of the samples.
+        """
+        centre = samples.mean(axis=0)
+        if task != "regression":
+            aleatoric = entropy(samples, task).mean(axis=0)
+            epistemic = np.maximum(entropy(centre, task) - aleatoric, 0)
+            return cls(probs=centre, samples=samples, aleatoric=aleatoric, epistemic=epistemic)
+        spread = cls(mean=centre, samples=samples, epistemic=samples.var(axis=0))
+        if noise is None:
+            return spread
+        aleatoric = np.broadcast_to(noise, samples.shape).mean(axis=0)
+        return replace(spread, aleatoric=aleatoric, std=np.sqrt(aleatoric + spread.epistemic))
+
+    @classmethod
+    def from_member_outputs(cls, outputs: Tensor, task: Task, noise: Any = None) -> "Prediction":
+        """:meth:`from_samples` for what ``Network.outputs_of`` returns."""
+        flat = cls.from_outputs(outputs.flatten(0, 1), task)
+        values = flat.probs if flat.mean is None else flat.mean
+        return cls.from_samples(values.reshape(outputs.shape[:2] + values.shape[1:]), task, noise)
 
     @property
     def log_probs(self) -> np.ndarray:
         """The logarithm of ``probs``, finite even where a probability rounds to 0."""
         if self.logits is not None:
-            return torch.from_numpy(self.logits).log_softmax(1).numpy()
+            return _over_classes(log_softmax, self.logits)
         return np.log(np.maximum(self.probs, np.finfo(np.float64).eps))
 
     @property
@@ -80,3 +98,13 @@ class Prediction:
     def __repr__(self) -> str:
         parts = [f"{name}: {part.shape}" for name, part in vars(self).items() if part is not None]
         return f"Prediction({', '.join(parts)})"
+
+
+def entropy(probs: np.ndarray, task: Task = "classification") -> np.ndarray:
+    """The entropy in nats of each row's class probabilities, or of each pixel of a mask."""
+    return entr(probs) + entr(1 - probs) if task == "segmentation" else entr(probs).sum(axis=-1)
+
+
+def _over_classes(function: Callable[..., np.ndarray], scores: np.ndarray) -> np.ndarray:
+    """Reductions over a few classes are many times faster with the classes on the first axis."""
+    return np.ascontiguousarray(function(np.ascontiguousarray(scores.T), axis=0).T)

@@ -56,6 +56,10 @@ class Predictor(ABC):
         """Predict for an array that is known to fit the schema."""
 
     @abstractmethod
+    def features(self, x: np.ndarray, site: str | None = None) -> np.ndarray:
+        """What the network's last layer sees of an array that fits the schema."""
+
+    @abstractmethod
     def size_for(self, site: str) -> int:
         """The bytes that a site must receive in order to predict."""
 

@@ -88,7 +88,7 @@ class Course:
 
     def __init__(self, plan: Plan, connection: Connection, seed: int, folder: Path | None) -> None:
         self._plan, self._connection, self._seed = plan, connection, seed
-        self._network = build_network(plan.method, plan.model, plan.federation.schema, seed)
+        self.network = build_network(plan.method, plan.model, plan.federation.schema, seed)
         self._server = Server(plan.federation, connection, seed, plan.device, Ledger())
         self._server.rounds = plan.rounds
         self._checkpoint = None if folder is None else Checkpoint(folder, self._identity())
@@ -101,7 +101,7 @@ class Course:
         del settings["rounds"]
         return settings | {
             "method": describe(plan.method),
-            "model": describe_model(plan.model, self._network),
+            "model": describe_model(plan.model, self.network),
             "schema": asdict(plan.federation.schema),
         }
 
@@ -134,7 +134,7 @@ class Course:
         local = plan.local or plan.method.default_training(
             server.schema, sum(server.sizes.values())
         )
-        server.prepare(Setup(self._network, known.setdefault(values, preprocessing), local))
+        server.prepare(Setup(self.network, known.setdefault(values, preprocessing), local))
 
     async def _agree_preprocessing(self, known: dict[bytes, Preprocessing]) -> None:
         plan, server = self._plan, self._server
@@ -179,7 +179,7 @@ class Course:
         return Run(
             method=plan.method,
             model=plan.model,
-            network=self._network,
+            network=self.network,
             schema=server.schema,
             preprocessing=server.setup.preprocessing,
             fitted=fitted,

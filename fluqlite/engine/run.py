@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fluqlite.data.preprocessing import Preprocessing
 from fluqlite.data.schema import Schema
@@ -82,9 +82,15 @@ class Run(Predictor):
             raise ValueError(f"{type(self.method).__name__} has no single network here.")
         return self.network.to_module(state)
 
+    def prepared(self, x: np.ndarray) -> Tensor:
+        """Return raw inputs as the network receives them."""
+        return torch.from_numpy(self.preprocessing.inputs(x, self.schema)).to(self.device)
+
+    def features(self, x: np.ndarray, site: str | None = None) -> np.ndarray:
+        return self.method.features(self.network, self.fitted.at(site), self.prepared(x)).numpy()
+
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
-        inputs = torch.from_numpy(self.preprocessing.inputs(x, self.schema)).to(self.device)
-        task = self.schema.task
+        inputs, task = self.prepared(x), self.schema.task
         prediction = self.method.predict(self.network, self.fitted.at(site), inputs, task)
         return (
             _in_target_units(prediction, self.preprocessing) if task == "regression" else prediction

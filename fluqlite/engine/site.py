@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from fluqlite.data.rows import Rows
 from fluqlite.data.splits import Split
 from fluqlite.engine.messages import Message
@@ -72,10 +74,18 @@ class Site(Party):
 
     def predict(self, rows: Rows) -> Prediction:
         """Apply the model that came with the message."""
-        model = self._request.model
-        if model is None:
+        model, site = self._model()
+        return model.predict_checked(rows.x, site)
+
+    def features(self, rows: Rows) -> np.ndarray:
+        """What the last layer of that model sees of the rows."""
+        model, site = self._model()
+        return model.features(rows.x, site)
+
+    def _model(self) -> "tuple[Predictor, str | None]":
+        if self._request.model is None:
             raise RuntimeError("No model came with this message. Pass model= to server.ask().")
-        return model.predict_checked(rows.x, self.name if self._request.personal else None)
+        return self._request.model, self.name if self._request.personal else None
 
 
 @dataclass(slots=True)

@@ -107,7 +107,7 @@ def train(  # type: ignore[misc]
         courses.append(Course(plan, connection, own, folder))
     preprocessings: dict[bytes, Preprocessing] = {}
     with (
-        torch_threads(workers),
+        torch_threads(workers if courses[0].network.is_heavy(rows=32) else 1),
         Trainer(plan.device, workers, fast) as trainer,
         progress_bar(type(method).__name__, rounds * len(seeds), progress) as bar,
     ):

@@ -20,7 +20,7 @@ def small_federation(task: Task = "classification", seed: int = 0) -> Federation
     for shift, (name, rows) in enumerate(_ROWS.items()):
         if task == "segmentation":
             x = rng.normal(shift / 4, 1, (rows // 2, 8, 8))
-            y = (x > 1).astype(np.int64)
+            y: np.ndarray = x > 1
         else:
             x = rng.normal(shift / 4, 1, (rows, 4))
             signal = x[:, 0] - x[:, 1] + rng.normal(0, 0.5, rows)

@@ -71,7 +71,8 @@ def test_pooled_finds_the_pooled_optimum():
 def test_training_alone_keeps_the_optimiser_between_rounds(method, optimizer):
     def trained(rounds, steps):
         local = fq.LocalTraining(steps=steps, batch_size=1000, optimizer=optimizer)
-        return fq.train(federation, method, local=local, rounds=rounds).predict(np.eye(5)).probs
+        run = fq.train(federation, method, model=fq.models.MLP(), local=local, rounds=rounds)
+        return run.predict(np.eye(5)).probs
 
     federation = random_federation()
     np.testing.assert_allclose(trained(4, 3), trained(1, 12), atol=1e-4)

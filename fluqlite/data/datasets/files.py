@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -10,7 +11,10 @@ from pathlib import Path
 from threading import Thread
 from typing import TYPE_CHECKING
 
-import pooch
+with warnings.catch_warnings():
+    # In a notebook without ipywidgets, pooch warns about a progress bar that we never show.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    import pooch
 
 if TYPE_CHECKING:
     from requests import Response

@@ -21,6 +21,7 @@ _LAYERS: dict[type, type[Layer]] = {
     nn.PReLU: dense_layers.PReLU,
     StreamDropout: dense_layers.Dropout,
     **dict.fromkeys(ELEMENTWISE | OVER_FEATURES, dense_layers.Activation),
+    nn.Mish: dense_layers.Mish,
 }
 
 

@@ -118,6 +118,21 @@ class PReLU(Layer):
         return positive.addcmul_(gradient.sub_(positive), self.weight.unsqueeze(2))
 
 
+class Mish(Layer):
+    """x tanh(softplus(x)) from one exponential; torch's kernels take three, twice over."""
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Any]:
+        exp = x.clamp_max(20).exp_()
+        square_less_one = exp * (exp + 2)
+        tanh = square_less_one.div_(square_less_one + 2)
+        return x * tanh, (x, exp, tanh)
+
+    def backward(self, gradient: Tensor, saved: Any) -> Tensor:
+        x, exp, tanh = saved
+        through_tanh = _aten.tanh_backward.default(x, tanh)
+        return gradient.mul_(tanh.addcmul_(through_tanh, exp.div_(exp + 1)))
+
+
 # The input's gradient from (module, output's gradient, input, output), by torch's own kernels.
 _DERIVATIVES: dict[type, Callable[[Any, Tensor, Tensor, Tensor], Tensor]] = {
     nn.ReLU: lambda m, g, x, y: _aten.threshold_backward.default(g, y, 0),

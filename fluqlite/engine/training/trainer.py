@@ -19,8 +19,6 @@ from fluqlite.randomness import seed_for
 # The most parameters and activations that one stack holds; a CPU wants them in its cache.
 _STACK_VALUES = {"cpu": 1 << 21}
 _ACCELERATOR_STACK_VALUES = 1 << 27
-# Below this many multiplications in a forward pass, more threads cost more than they save.
-_THREADED_WORK = 1 << 21
 # One job per core pays unless the longest job is more than this share of all the work.
 _LONGEST_SHARE = 0.75
 _NARROW_BATCH = 32
@@ -77,15 +75,16 @@ class Trainer:
         if stack is None:
             return None
         # Batches are padded to the widest, so very different widths train apart.
-        width = (max(min(job.local.batch_size, job.rows), _NARROW_BATCH) - 1).bit_length()
+        width = (max(_batch_rows(job), _NARROW_BATCH) - 1).bit_length()
         memory = tuple((name, values.shape) for name, values in job.memory.items())
         return stack.signature, job.local, job.round, job.loss, job.rule, memory, width
 
     def _train_group(self, jobs: list[Job]) -> Iterator[Trained]:
         first, stack = jobs[0], self._stack(jobs[0].network)
         assert stack is not None
-        width = min(first.local.batch_size, first.rows)
-        values = first.network.size + width * sum(layer.width for layer in stack.layers)
+        values = first.network.size + _batch_rows(first) * sum(
+            layer.width for layer in stack.layers
+        )
         most = max(1, _STACK_VALUES.get(self._device.type, _ACCELERATOR_STACK_VALUES) // values)
         for start in range(0, len(jobs), most):
             yield from self._train_stack(stack, jobs[start : start + most])
@@ -97,8 +96,8 @@ class Trainer:
             worker = self._stacked_workers[stack.signature] = StackedWorker(first, stack, len(jobs))
         key = (stack.signature, first.local, *((id(job.x), id(job.y)) for job in jobs))
         batches = self._batches[key] = self._earlier_batches.get(key) or Batches(jobs, stack)
-        work = _step_work(first) * sum(job.steps for job in jobs) / first.steps
-        with torch_threads(self._workers if work > _THREADED_WORK else 1):
+        together = sum(job.steps for job in jobs) / first.steps
+        with torch_threads(self._workers if _is_heavy(first, together) else 1):
             return worker.train(jobs, batches)
 
     def _train_singly(self, jobs: list[Job]) -> list[Trained]:
@@ -132,12 +131,9 @@ class Trainer:
         return worker.train(job)
 
 
-def _step_work(job: Job) -> int:
-    """The multiplications in a batch's forward pass, if each weight is used once per row."""
-    return job.network.size * min(job.local.batch_size, job.rows)
+def _batch_rows(job: Job) -> int:
+    return min(job.local.batch_size, job.rows)
 
 
-def _is_heavy(job: Job) -> bool:
-    """Whether a step's time goes to arithmetic, which threads can share, and not to Python."""
-    positions = job.x.shape[1:-1].numel()  # a sequence's steps, each of which uses the weights
-    return job.network.is_convolutional or _step_work(job) * positions > _THREADED_WORK
+def _is_heavy(job: Job, together: float = 1) -> bool:
+    return job.network.is_heavy(together * _batch_rows(job))

@@ -1,0 +1,17 @@
+"""The ``fluqlite`` command. Commands import the library when they run, so that help is quick."""
+
+import typer
+
+from fluqlite.cli import data
+from fluqlite.cli.demo import demo
+from fluqlite.cli.methods import methods
+
+app = typer.Typer(
+    help="Uncertainty in medical federated learning.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can print local variables, and so patients' values
+)
+app.command()(demo)
+app.command()(methods)
+app.add_typer(data.app, name="data")

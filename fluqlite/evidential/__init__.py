@@ -1,0 +1,1 @@
+"""Evidential and single-pass models."""

@@ -1,0 +1,1 @@
+"""Where uncertainty comes from."""
