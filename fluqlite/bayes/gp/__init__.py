@@ -1,0 +1,3 @@
+"""Gaussian processes and Bayesian optimisation across sites."""
+
+__all__: list[str] = []
