@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fluqlite.engine.training.inspection import sequential_layers
+
 _LEVELS = 1 << 16
 
 
@@ -49,3 +51,15 @@ def replace_dropout(module: nn.Module) -> None:
                 type(child) in (nn.Dropout, nn.Dropout2d)
             ):
                 setattr(parent, name, StreamDropout(child.p, type(child) is nn.Dropout2d))
+
+
+def has_dropout(module: nn.Module) -> bool:
+    """Whether some layer inside ``module`` drops units by drawing from a stream."""
+    return any(isinstance(layer, StreamDropout) and layer.p for layer in module.modules())
+
+
+def split_at_dropout(module: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """Return the layers before the first dropout, which many passes can share, and the rest."""
+    layers = [layer for _, layer in sequential_layers(module) or [("", module)]]
+    first = next((place for place, layer in enumerate(layers) if has_dropout(layer)), 0)
+    return nn.Sequential(*layers[:first]), nn.Sequential(*layers[first:])

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 
-from fluqlite.engine.dropout import StreamDropout, replace_dropout
+from fluqlite.engine.dropout import StreamDropout, replace_dropout, split_at_dropout
 from fluqlite.engine.hardware import seeded_torch, torch_threads
 from fluqlite.engine.messages import Message, weighted_mean
 from fluqlite.randomness import Key, seed_for, stream
@@ -135,6 +135,25 @@ class Network:
                 self._load(module, weights)
                 results.append(self._in_batches(partial(run, number), x))
         return torch.stack(results)
+
+    def dropout_outputs(self, weights: Mapping[str, Tensor], x: Tensor, passes: int) -> Tensor:
+        """The outputs of passes that each drop their own random units, along a new first axis.
+
+        A pass drops the same units for all rows. All other layers stay in evaluation mode.
+        """
+        module = self.to_module(weights).to(x.device)
+        fixed, random = split_at_dropout(module)
+
+        def run(batch: Tensor) -> Tensor:
+            shared, results = fixed(batch), []
+            for number in range(passes):
+                for layer in self.seed_dropout(module, (self._seed, "pass", number)):
+                    layer.training = layer.across_rows = True
+                results.append(with_row_axis(random(shared.clone()), len(batch)))
+            return torch.stack(results, dim=1)
+
+        with torch.no_grad(), seeded_torch(self._seed, x.device):
+            return self._in_batches(run, x).transpose(0, 1)
 
     def features(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
         """The inputs of the network's :attr:`head`, on the CPU."""
