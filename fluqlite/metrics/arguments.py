@@ -35,6 +35,24 @@ def read_labels(y: Any, rows: int, classes: int) -> np.ndarray:
     raise ValueError(f"Labels must be the class numbers 0 to {classes - 1}.")
 
 
+def read_predictions(probs: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return probabilities and the labels that go with them."""
+    array = read_probabilities(probs)
+    return array, read_labels(y, *array.shape)
+
+
+def read_scores(name: str, scores: Any) -> np.ndarray:
+    """Return one number per row. Infinity is allowed, since only the order counts."""
+    if scores is None:
+        raise ValueError(f"{name} is None: this model's predictions have no such score.")
+    array = np.asarray(scores, np.float64)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must hold one score per row, not have shape {array.shape}.")
+    if np.isnan(array).any():
+        raise ValueError(f"{name} holds NaN, which cannot be ranked.")
+    return array
+
+
 def mean(terms: np.ndarray) -> float:
     """The mean of per-row terms, which is undefined (NaN) for no rows."""
     return float(terms.mean()) if len(terms) else np.nan

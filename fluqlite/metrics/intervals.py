@@ -37,7 +37,7 @@ def estimate(sums: np.ndarray, scale: Scale, evidence: float | None = None) -> n
         mean = min(max(mean, 0), 1)
         scatters = variance > 1e-14 and 0 < mean < 1
         worth = evidence or (mean * (1 - mean) / variance if scatters else patients)
-        return np.array([mean, *_wilson(mean, worth)])
+        return np.array([mean, *wilson(mean, worth)])
     if patients < 2:
         return np.array([mean, np.nan, np.nan])
     reach = stdtrit(patients - 1, _UPPER) * math.sqrt(variance * patients / (patients - 1))
@@ -46,7 +46,8 @@ def estimate(sums: np.ndarray, scale: Scale, evidence: float | None = None) -> n
     return np.array([mean, max(mean - reach, 0), mean + reach])
 
 
-def _wilson(share: float, count: float) -> tuple[float, float]:
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """The interval for a share of ``count`` independent observations."""
     pull = ndtri(_UPPER) ** 2 / count
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
