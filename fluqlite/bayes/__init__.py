@@ -1,1 +1,5 @@
 """Bayesian federated learning."""
+
+from fluqlite.bayes.gaussian import Gaussian
+
+__all__ = ["Gaussian"]
