@@ -87,9 +87,11 @@ class Method(Procedure, ABC):
 
     Attributes:
         pools_rows: Whether the sites' rows are first moved to one place. Simulation only.
+        keeps_rows: Whether a site predicts from its training rows; see :meth:`condition`.
     """
 
     pools_rows: ClassVar[bool] = False
+    keeps_rows: ClassVar[bool] = False
 
     def default_training(self, schema: Schema, rows: int) -> LocalTraining:
         """The local training to use when the caller gives none, for ``rows`` training rows."""
@@ -114,6 +116,21 @@ class Method(Procedure, ABC):
     async def finish(self, server: Server, state: Message) -> Fitted:
         """Return what to predict from. Sites forget what they do here, so training can go on."""
         return Fitted(weights_in(state))
+
+    async def join(self, server: Server, fitted: Fitted) -> dict[str, Message]:
+        """Return the personal entries of the server's sites, which took no part in training."""
+        if self.keeps_rows:
+            return {}
+        raise ValueError(
+            f"{type(self).__name__} cannot adapt to a new site. Use its global model: predict(x)."
+        )
+
+    def condition(self, network: Network, state: Message, x: Tensor, y: Tensor) -> Message:
+        """For a method that keeps rows: what a site predicts from, given its prepared ones.
+
+        The entries are added to the state for :meth:`predict`, and are never sent or saved.
+        """
+        return {}
 
     def predict(self, network: Network, state: Message, x: Tensor, task: Task) -> Prediction:
         """Predict for prepared inputs. Regression is on the scale of the prepared targets."""

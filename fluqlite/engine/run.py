@@ -1,6 +1,7 @@
 """A trained model, with the record of its training."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -9,8 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from fluqlite.data.federation import Federation
 from fluqlite.data.preprocessing import Preprocessing
+from fluqlite.data.rows import Rows
 from fluqlite.data.schema import Schema
+from fluqlite.engine.batching import complete
+from fluqlite.engine.hardware import default_workers
 from fluqlite.engine.ledger import Ledger
 from fluqlite.engine.messages import Message, measure
 from fluqlite.engine.method import Fitted, Method
@@ -18,6 +23,11 @@ from fluqlite.engine.modules import Model, build_module
 from fluqlite.engine.network import Network
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.predictor import Predictor
+from fluqlite.engine.server import Server
+from fluqlite.engine.setup import Setup
+from fluqlite.engine.simulation import Simulation, as_simulation
+from fluqlite.engine.training.local import LocalTraining
+from fluqlite.engine.training.trainer import Trainer
 from fluqlite.models import Architecture
 from fluqlite.settings import describe, rebuild
 
@@ -52,6 +62,7 @@ class Run(Predictor):
         fitted: The state that it predicts from.
         settings: The seed, rounds and other settings of the run.
         device: Where it predicts.
+        kept: For a method that keeps rows, what sites predict from. It is never sent or saved.
     """
 
     method: Method
@@ -65,6 +76,7 @@ class Run(Predictor):
     settings: dict[str, Any]
     scores: list[list[Any]]
     device: torch.device
+    kept: dict[str, Message] = field(default_factory=dict)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -73,7 +85,38 @@ class Run(Predictor):
 
     @property
     def is_personal(self) -> bool:
-        return bool(self.fitted.personal)
+        return bool(self.fitted.personal) or self.method.keeps_rows
+
+    def with_rows(self, rows: Mapping[str, Rows]) -> "Run":
+        """Return the model with these sites' training rows, if it needs and lacks them."""
+        kept = {
+            site: {"rows": own}
+            for site, own in rows.items()
+            if self.method.keeps_rows and site in self.sites and site not in self.kept
+        }
+        return replace(self, kept=self.kept | kept) if kept else self
+
+    def join(self, federation: Federation | Simulation) -> "Run":
+        """Return the model with a version for each site of ``federation`` that it does not know.
+
+        These sites adapt it on their training rows. What the others predict does not change.
+        """
+        runtime = as_simulation(federation)
+        data, seed = runtime.federation, self.settings["seed"]
+        self.check_fits(data.schema)
+        new = sorted(set(data.sites) - set(self.sites))
+        if not new:
+            raise ValueError(f"The model already knows all of the sites {sorted(data.sites)}.")
+        (connection,) = runtime.connect([seed], self.device)
+        server = Server(data, connection, seed, self.device, self.ledger.copy())
+        local = LocalTraining(**self.settings["local"])
+        server.prepare(Setup(self.network, self.preprocessing, local))
+        server.begin(self.settings["rounds"], "join", new)
+        with Trainer(self.device, default_workers()) as trainer:
+            personal = complete(self.method.join(server, self.fitted), trainer.train)
+        fitted = Fitted(self.fitted.shared, self.fitted.personal | personal)
+        joined = replace(self, fitted=fitted, sites=sorted(self.sites + new), ledger=server.ledger)
+        return joined.with_rows({site: data[site].train for site in new})
 
     def module(self, site: str | None = None) -> nn.Module:
         """Return a copy of the trained torch module. It takes prepared inputs, not raw ones."""
@@ -91,10 +134,28 @@ class Run(Predictor):
 
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
         inputs, task = self.prepared(x), self.schema.task
-        prediction = self.method.predict(self.network, self.fitted.at(site), inputs, task)
+        prediction = self.method.predict(self.network, self._state(site), inputs, task)
         return (
             _in_target_units(prediction, self.preprocessing) if task == "regression" else prediction
         )
+
+    def _state(self, site: str | None) -> Message:
+        """What to predict from. A site's rows are conditioned on when they are first needed."""
+        state = self.fitted.at(site)
+        if not self.method.keeps_rows or site is None or site not in self.sites:
+            return state
+        if site not in self.kept:
+            raise ValueError(
+                f"{type(self.method).__name__} predicts for {site!r} from that site's training "
+                "rows, which are never saved. At the site, give them back: "
+                f"model = model.with_rows({{{site!r}: federation[{site!r}].train}})."
+            )
+        kept = self.kept[site]
+        if "state" not in kept:
+            y = torch.from_numpy(self.preprocessing.targets(kept["rows"].y, self.schema))
+            x = self.prepared(kept["rows"].x)
+            kept["state"] = self.method.condition(self.network, state, x, y)
+        return state | kept["state"]
 
     def size_for(self, site: str) -> int:
         return sum(size for _, size in measure(self.fitted.at(site)))
