@@ -12,6 +12,7 @@ from fluqlite.engine.network import Network, weights_in
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.server import Server
 from fluqlite.engine.training.local import LocalTraining, default_training
+from fluqlite.models import Architecture, default_model
 
 ALL_TASKS: tuple[Task, ...] = ("classification", "regression", "segmentation")
 
@@ -92,6 +93,10 @@ class Method(Procedure, ABC):
 
     pools_rows: ClassVar[bool] = False
     keeps_rows: ClassVar[bool] = False
+
+    def default_model(self, schema: Schema) -> Architecture:
+        """The model to use when the caller gives none."""
+        return default_model(schema)
 
     def default_training(self, schema: Schema, rows: int) -> LocalTraining:
         """The local training to use when the caller gives none, for ``rows`` training rows."""

@@ -20,7 +20,6 @@ from fluqlite.engine.run import Run
 from fluqlite.engine.simulation import Simulation, as_simulation
 from fluqlite.engine.training.local import LocalTraining
 from fluqlite.engine.training.trainer import Trainer
-from fluqlite.models import default_model
 
 
 @overload
@@ -90,7 +89,7 @@ def train(  # type: ignore[misc]
         federation=runtime.federation,
         site_names=sorted(data.sites),
         method=method,
-        model=default_model(data.schema) if model is None else model,
+        model=method.default_model(data.schema) if model is None else model,
         local=local,
         rounds=rounds,
         sites_per_round=sites_per_round,

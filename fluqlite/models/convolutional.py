@@ -102,15 +102,18 @@ class UNet(Architecture):
 
     Args:
         channels: The width at each resolution, from the finest down.
+        dropout: The share of the coarsest channels dropped in training.
     """
 
     channels: tuple[int, ...] = (8, 16, 32)
+    dropout: float = 0.0
 
     def __post_init__(self) -> None:
         _check_channels(self.channels)
+        in_range("dropout", self.dropout, least=0, below=1)
 
     def build(self, shape: tuple[int, ...], outputs: int) -> nn.Module:
-        return _UNet(_image_channels(self, shape), self.channels, outputs)
+        return _UNet(_image_channels(self, shape), self.channels, outputs, self.dropout)
 
 
 def _two_convolutions(before: int, after: int) -> nn.Module:
@@ -121,8 +124,11 @@ def _two_convolutions(before: int, after: int) -> nn.Module:
 
 
 class _UNet(nn.Module):
-    def __init__(self, inputs: int, channels: tuple[int, ...], outputs: int) -> None:
+    def __init__(
+        self, inputs: int, channels: tuple[int, ...], outputs: int, dropout: float
+    ) -> None:
         super().__init__()
+        self.dropout = nn.Dropout2d(dropout) if dropout else nn.Identity()
         self.down = nn.ModuleList(_two_convolutions(*p) for p in pairwise((inputs, *channels)))
         self.up = nn.ModuleList(
             _two_convolutions(coarse + fine, fine) for coarse, fine in pairwise(channels[::-1])
@@ -134,6 +140,7 @@ class _UNet(nn.Module):
         for block in self.down:
             x = block(nn.functional.max_pool2d(x, 2, ceil_mode=True) if skips else x)
             skips.append(x)
+        x = self.dropout(x)
         for block, skip in zip(self.up, skips[-2::-1], strict=True):
             x = block(torch.cat([nn.functional.interpolate(x, skip.shape[2:]), skip], dim=1))
         return self.head(x)

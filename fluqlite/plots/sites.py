@@ -80,6 +80,20 @@ def by_site(
     return ax
 
 
+def repeats_by_site(values: pd.Series, target: float | None = None, ax: Axes | None = None) -> Axes:
+    """Draw repeated values, indexed by site, as faint dots with a bar at each site's mean."""
+    sites = list(values.index.unique())
+    ax, colors = _site_axes(ax, sites), site_colors(sites)
+    for row, site in enumerate(sites):
+        own = values[[site]].dropna()
+        spread = row + np.linspace(-0.25, 0.25, len(own))
+        ax.scatter(own, spread, 9, colors[site], alpha=0.4, linewidths=0)
+        ax.vlines(own.mean(), row - 0.38, row + 0.38, colors[site], linewidth=2.5)
+    if target is not None:
+        ax.axvline(target, color=INK, linestyle="--", linewidth=1)
+    return ax
+
+
 def site_matrix(values: pd.DataFrame, xlabel: str, ylabel: str, ax: Axes | None = None) -> Axes:
     """Draw a small table of shares between 0 and 1 as shaded, numbered cells."""
     ax = _site_axes(ax, list(values.index), 0.4)

@@ -207,7 +207,7 @@ def check(
     """
     whole_number("rounds", rounds, least=3)
     for task in method.tasks:
-        small = UNet((2, 4)) if task == "segmentation" else MLP((8,), dropout=0.2)
+        small = UNet((2, 4), dropout=0.2) if task == "segmentation" else MLP((8,), dropout=0.2)
         trial = Trial(method, small_federation(task), model or small, local, rounds)
         for name in only or CHECKS:
             try:
