@@ -47,9 +47,12 @@ def output_problems(executed: NotebookNode) -> list[str]:
         for output in cell.get("outputs", []):
             if output.get("name") == "stderr":
                 problems.append(f"{_describe(cell)} wrote to stderr:\n{output.text}")
-            is_picture = any(kind.startswith("image/") for kind in output.get("data", {}))
-            if is_picture and not {"caption", "alt"} <= cell.metadata.keys():
-                problems.append(f"{_describe(cell)} shows a picture without a caption and alt text")
+        kinds = [kind for output in cell.get("outputs", []) for kind in output.get("data", {})]
+        has_picture = any(kind.startswith("image/") for kind in kinds)
+        if has_picture and not {"caption", "alt"} <= cell.metadata.keys():
+            problems.append(f"{_describe(cell)} shows a picture without a caption and alt text")
+        if "alt" in cell.metadata and not has_picture:
+            problems.append(f"{_describe(cell)} has a caption but shows no picture")
     return problems
 
 

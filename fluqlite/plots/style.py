@@ -51,8 +51,11 @@ def use_style() -> None:
 
 def figure(rows: int = 1, columns: int = 1, height: float = 3.2, **options: Any) -> Any:
     """Return the axes of a new figure as wide as the page; ``options`` go to ``plt.subplots``."""
+    # The first figure sets up a notebook's display in rcParams, which rc_context would undo.
+    size = 5.0 + min(columns, 3), height
+    made = plt.figure(figsize=size, dpi=STYLE["figure.dpi"], layout="constrained")
     with mpl.rc_context(STYLE):
-        return plt.subplots(rows, columns, figsize=(5.0 + min(columns, 3), height), **options)[1]
+        return made.subplots(rows, columns, **options)
 
 
 def site_colors(sites: Iterable[str]) -> dict[str, str]:

@@ -2,10 +2,12 @@
 
 import nbformat
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
 from book.tooling import BookError, notebooks
 from book.tooling.build import budget_report, parse_parameters
 from book.tooling.cache import Cache
+from book.tooling.rules import output_problems
 
 FIRST = "notebooks/01_first"
 NEW_EACH_RUN = "import uuid\nprint(uuid.uuid4(), seed)"
@@ -118,3 +120,9 @@ def test_parameters_are_literals_or_text():
     assert parsed == {"seed": 3, "scale": 0.1, "dataset": "breast-cancer"}
     with pytest.raises(BookError, match="NAME=VALUE"):
         parse_parameters(["seed"])
+
+
+def test_a_caption_without_a_picture_is_a_problem():
+    cell = new_code_cell("draw()", metadata={"caption": "A plot.", "alt": "A line."})
+    (problem,) = output_problems(new_notebook(cells=[cell]))
+    assert "shows no picture" in problem
