@@ -42,6 +42,9 @@ class FineTuning(FedAvg):
     async def finish(self, server: Server, state: Message) -> Fitted:
         return Fitted(state, await server.ask(self.personalize, state))
 
+    async def join(self, server: Server, fitted: Fitted) -> dict[str, Message]:
+        return await server.ask(self.personalize, fitted.shared)
+
     async def personalize(self, site: Site, message: Message) -> Message:
         """Site part: train the site's own copy."""
         lr = site.local.lr * self.lr_factor

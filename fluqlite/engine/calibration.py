@@ -1,13 +1,15 @@
 """Calibrators wrap any predictor: a temperature, conformal sets, a gate."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fluqlite.checks import whole_number
 from fluqlite.data.federation import Federation
+from fluqlite.data.rows import Rows
 from fluqlite.engine.ledger import Ledger
 from fluqlite.engine.messages import Message, measure
 from fluqlite.engine.method import Fitted, Procedure
@@ -88,6 +90,10 @@ class Calibrated(Predictor):
     def has_sets(self) -> bool:
         """Whether this or a wrapped calibrator makes sets."""
         return self.calibrator.makes_sets or getattr(self.base, "has_sets", False)
+
+    def with_rows(self, rows: Mapping[str, Rows]) -> "Calibrated":
+        base = self.base.with_rows(rows)
+        return self if base is self.base else replace(self, base=base)
 
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
         site = self._known(site)

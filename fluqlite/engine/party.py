@@ -72,6 +72,7 @@ class Party:
         optimizer: Mapping[str, Tensor] | None = None,
         data: tuple[Tensor, Tensor] | None = None,
         member: int | str = 0,
+        network: Network | None = None,
     ) -> Trained:
         """Train from ``weights``, which are left unchanged.
 
@@ -84,6 +85,7 @@ class Party:
             optimizer: The optimiser state to go on from, or ``{}`` to start one and get it back.
             data: Prepared inputs and targets, by default :meth:`tensors`.
             member: Tells apart the random streams of several fits in one exchange.
+            network: Another network than the run's, such as a last layer by itself.
         """
         setup = self.setup
         x, y = data or self.tensors()
@@ -91,7 +93,7 @@ class Party:
             raise ValueError("There are no rows to train on.")
         device = self._holdings.device
         job = Job(
-            network=setup.network,
+            network=network or setup.network,
             weights=weights,
             x=x if data is None else x.to(device),
             y=y if data is None else y.to(device),

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fluqlite.data.arrays import read_inputs
+from fluqlite.data.rows import Rows
 from fluqlite.data.schema import Schema
 from fluqlite.engine import storage
 from fluqlite.engine.ledger import Ledger
@@ -38,6 +40,10 @@ class Predictor(ABC):
     @abstractmethod
     def is_personal(self) -> bool:
         """Whether some site's predictions differ from the global model's."""
+
+    def with_rows(self, rows: Mapping[str, Rows]) -> "Predictor":
+        """Return the model with these sites' training rows, if it needs and lacks them."""
+        return self
 
     def predict(self, x: Any, site: str | None = None) -> Prediction:
         """Predict for raw inputs, with a site's own model or else the global one.

@@ -85,7 +85,8 @@ class Site(Party):
     def _model(self) -> "tuple[Predictor, str | None]":
         if self._request.model is None:
             raise RuntimeError("No model came with this message. Pass model= to server.ask().")
-        return self._request.model, self.name if self._request.personal else None
+        model = self._request.model.with_rows({self.name: self.rows("train")})
+        return model, self.name if self._request.personal else None
 
 
 @dataclass(slots=True)

@@ -115,6 +115,7 @@ def train(  # type: ignore[misc]
             return await together(course.run(preprocessings, bar.update) for course in courses)
 
         runs = complete(all_runs(), trainer.train)
+    runs = [run.with_rows({name: site.train for name, site in data.sites.items()}) for run in runs]
     return runs if several else runs[0]
 
 

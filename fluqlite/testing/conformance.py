@@ -116,7 +116,9 @@ def save_and_load(trial: Trial) -> None:
     """A saved model predicts as it did."""
     with tempfile.TemporaryDirectory() as folder:
         trial.trained.save(folder)
-        _same(trial, load(folder, model=trial.model, method=trial.own))
+        loaded = load(folder, model=trial.model, method=trial.own)
+        rows = {name: site.train for name, site in trial.federation.sites.items()}
+        _same(trial, loaded.with_rows(rows))
 
 
 def lost_reply(trial: Trial) -> None:
