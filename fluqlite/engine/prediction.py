@@ -28,6 +28,7 @@ class Prediction:
         sets: Whether each class is in the prediction set, as booleans (rows, classes).
         intervals: The lower and upper end of each prediction interval (rows, 2).
         ood_score: Per row; higher is less familiar.
+        unfamiliar: Per row, whether an OOD gate flagged it.
     """
 
     probs: np.ndarray = None  # type: ignore[assignment]
@@ -40,6 +41,7 @@ class Prediction:
     sets: np.ndarray | None = None
     intervals: np.ndarray | None = None
     ood_score: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
 
     @classmethod
     def from_logits(cls, logits: Any) -> "Prediction":

@@ -167,8 +167,20 @@ class Activation(Layer):
         return torch.autograd.grad(y, x, gradient)[0]
 
 
+class Cosine(nn.Module):
+    """The activation of random Fourier features, which torch lacks: ``scale * cos(x)``."""
+
+    def __init__(self, scale: float = 1.0) -> None:
+        super().__init__()
+        self.scale = scale
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scale * x.cos()
+
+
 ELEMENTWISE = {
     *_DERIVATIVES,
+    Cosine,
     *(nn.CELU, nn.Hardshrink, nn.Hardsigmoid, nn.Hardswish, nn.Hardtanh, nn.LogSigmoid, nn.Mish),
     *(nn.ReLU6, nn.SELU, nn.Softshrink, nn.Softsign, nn.Tanhshrink, nn.Threshold),
 }
