@@ -32,6 +32,7 @@ from .engine.train import train
 from .engine.training.local import LocalTraining
 from .engine.training.losses import Loss
 from .engine.training.rules import Rule, Step
+from .engine.transforms import Transform
 from .metrics import evaluate, format_table
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "Site",
     "Step",
     "TemperatureScaling",
+    "Transform",
     "average_weights",
     "baselines",
     "bayes",

@@ -22,6 +22,7 @@ from fluqlite.engine.setup import Setup
 from fluqlite.engine.simulation import Connection
 from fluqlite.engine.site import Site
 from fluqlite.engine.training.local import LocalTraining
+from fluqlite.engine.transforms import Transform
 from fluqlite.randomness import stream
 from fluqlite.settings import describe
 
@@ -38,6 +39,7 @@ class Plan:
     rounds: int
     sites_per_round: int | None
     site_dropout: float
+    transforms: tuple[Transform, ...]
     standardize: bool
     validate_every: int | None
     checkpoint_every: int
@@ -47,6 +49,9 @@ class Plan:
         whole_number("rounds", self.rounds, least=0)
         whole_number("checkpoint_every", self.checkpoint_every)
         in_range("site_dropout", self.site_dropout, least=0, below=1)
+        if self.transforms and self.method.pools_rows:
+            name = type(self.method).__name__
+            raise ValueError(f"{name} moves the rows themselves, so transforms cannot apply.")
         if self.validate_every is not None:
             whole_number("validate_every", self.validate_every)
         if self.sites_per_round is not None:
@@ -56,7 +61,7 @@ class Plan:
 
     def settings(self, seed: int, local: LocalTraining | None) -> dict[str, Any]:
         """What a saved model records about its run."""
-        names = ("rounds", "sites_per_round", "site_dropout", "standardize")
+        names = ("rounds", "sites_per_round", "site_dropout", "transforms", "standardize")
         own = {name: describe(getattr(self, name)) for name in names}
         training = local and describe(local)["settings"]
         return {"data": self.federation.name, "seed": seed, "local": training} | own
@@ -89,7 +94,9 @@ class Course:
     def __init__(self, plan: Plan, connection: Connection, seed: int, folder: Path | None) -> None:
         self._plan, self._connection, self._seed = plan, connection, seed
         self.network = build_network(plan.method, plan.model, plan.federation.schema, seed)
-        self._server = Server(plan.federation, connection, seed, plan.device, Ledger())
+        self._server = Server(
+            plan.federation, connection, seed, plan.device, Ledger(), plan.transforms
+        )
         self._server.rounds = plan.rounds
         self._checkpoint = None if folder is None else Checkpoint(folder, self._identity())
         self._scores: list[list[Any]] = []

@@ -12,6 +12,7 @@ from fluqlite.engine.party import Party
 from fluqlite.engine.setup import Holdings, Setup
 from fluqlite.engine.simulation import Connection
 from fluqlite.engine.site import ExchangeId, Handler, Request
+from fluqlite.engine.transforms import Transform
 
 if TYPE_CHECKING:
     from fluqlite.engine.predictor import Predictor
@@ -41,13 +42,14 @@ class Server(Party):
         seed: int,
         device: torch.device,
         ledger: Ledger,
+        transforms: tuple[Transform, ...] = (),
     ) -> None:
         public = {} if federation.public is None else {"public": federation.public}
         super().__init__(Holdings(public, federation.schema, device), None, 0)
         self.sites, self.seed, self.ledger = sorted(federation.sites), seed, ledger
         self.sizes: dict[str, int] = {}
         self.rounds = 0
-        self._connection = connection
+        self._connection, self._transforms = connection, transforms
         self._confirmed: dict[str, ExchangeId] = {}
         self._model_at: dict[str, Predictor] = {}
         self.begin(0, "start")
@@ -96,6 +98,7 @@ class Server(Party):
         step = handler.__name__.strip("_")
         shared = message or {}
         shared_sizes = measure(shared)
+        transforms = tuple(t for t in self._transforms if self._stage in t.stages)
         requests = {}
         for name in names:
             if name in self._unreachable:
@@ -108,10 +111,14 @@ class Server(Party):
             self.ledger.record(name, "received", step, sizes)
             told = shared | own if own else shared
             confirms = self._confirmed.get(name)
-            requests[name] = Request(exchange, confirms, handler, told, model, personal)
+            requests[name] = Request(exchange, confirms, handler, told, model, personal, transforms)
         replies = await self._connection.exchange(requests)
         for name, reply in replies.items():
             self.ledger.record(name, "sent", step, measure(reply))
+        for transform in reversed(transforms):
+            asked = {name: request.message for name, request in requests.items()}
+            replies = transform.receive(self, asked, dict(sorted(replies.items())))
+        for name, reply in replies.items():
             if finite and (entry := first_not_finite(reply)):
                 raise FloatingPointError(
                     f"The site {name!r} sent NaN or infinity as {entry!r} in round {self.round}. "

@@ -13,6 +13,7 @@ from fluqlite.engine.messages import Message
 from fluqlite.engine.party import Party
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.setup import Holdings, Setup
+from fluqlite.engine.transforms import Transform
 
 if TYPE_CHECKING:
     from fluqlite.engine.predictor import Predictor
@@ -35,6 +36,7 @@ class Request:
         message: What the server says.
         model: A predictor that travels with the message.
         personal: Whether to use the site's own version of it.
+        transforms: What the site does to its reply before sending it.
     """
 
     id: ExchangeId
@@ -43,6 +45,7 @@ class Request:
     message: Message
     model: "Predictor | None" = None
     personal: bool = True
+    transforms: tuple[Transform, ...] = ()
 
 
 class Site(Party):
@@ -124,6 +127,8 @@ class SiteHost:
             reply = request.handler(site, request.message)
             if not isinstance(reply, dict) and inspect.isawaitable(reply):
                 reply = await reply
+            for transform in request.transforms:
+                reply = transform.send(site, request.message, reply)
         except Exception as error:
             error.add_note(f"This happened at the site {self.name!r} in round {site.round}.")
             raise

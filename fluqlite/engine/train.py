@@ -1,6 +1,6 @@
 """``fluqlite.train``."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, overload
@@ -20,6 +20,7 @@ from fluqlite.engine.run import Run
 from fluqlite.engine.simulation import Simulation, as_simulation
 from fluqlite.engine.training.local import LocalTraining
 from fluqlite.engine.training.trainer import Trainer
+from fluqlite.engine.transforms import Transform, read_transforms
 
 
 @overload
@@ -40,6 +41,7 @@ def train(  # type: ignore[misc]
     seed: int | Iterable[int] = 0,
     sites_per_round: int | None = None,
     site_dropout: float = 0.0,
+    transforms: Sequence[Transform] = (),
     standardize: bool = True,
     validate_every: int | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -61,6 +63,7 @@ def train(  # type: ignore[misc]
         seed: Fixes all randomness. Several seeds train as one batch and give a list of runs.
         sites_per_round: How many sites are drawn for each round. By default, all.
         site_dropout: The chance that a site cannot be reached in a round.
+        transforms: What happens to the sites' replies, such as ``[sources.Quantize(bits=8)]``.
         standardize: Whether to impute and scale by the training rows' means and spreads.
         validate_every: Score the validation rows every so many rounds, for ``run.history``.
         checkpoint: A folder for the run's state. If it has one, the run goes on from there.
@@ -94,6 +97,7 @@ def train(  # type: ignore[misc]
         rounds=rounds,
         sites_per_round=sites_per_round,
         site_dropout=site_dropout,
+        transforms=read_transforms(transforms),
         standardize=standardize,
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
