@@ -70,7 +70,7 @@ class Federation:
             task: ``"classification"``, ``"regression"`` or ``"segmentation"``.
             classes: The labels in column order, or names for the labels 0, 1, 2, ... By default
                 such labels keep their numbers and any others are sorted.
-            layout: The axes of one input, where its shape leaves them open; see :class:`Schema`.
+            layout: The axes of one input, where its shape leaves them open; see ``Schema``.
         """
         schema, rows = read_sources(sites, ids, task=task, classes=classes, layout=layout)
         shares = {"validation": validation, "calibration": calibration, "test": test}
