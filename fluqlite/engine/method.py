@@ -88,10 +88,12 @@ class Method(Procedure, ABC):
 
     Attributes:
         pools_rows: Whether the sites' rows are first moved to one place. Simulation only.
+        can_follow: Whether :meth:`start` reads ``server.earlier``, as ``train(after=...)`` needs.
         keeps_rows: Whether a site predicts from its training rows; see :meth:`condition`.
     """
 
     pools_rows: ClassVar[bool] = False
+    can_follow: ClassVar[bool] = False
     keeps_rows: ClassVar[bool] = False
 
     def default_model(self, schema: Schema) -> Architecture:

@@ -1,5 +1,6 @@
 """The course of one run: preprocessing, rounds, validation, checkpoints and the final model."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from fluqlite.data.federation import Federation
 from fluqlite.data.preprocessing import Preprocessing, summarize
 from fluqlite.engine.checkpoint import Checkpoint, fingerprint
 from fluqlite.engine.ledger import Ledger
-from fluqlite.engine.messages import Message, first_not_finite, measure
+from fluqlite.engine.messages import Message, encode, first_not_finite, measure
 from fluqlite.engine.method import Method
 from fluqlite.engine.modules import Model
 from fluqlite.engine.run import Run, build_network, describe_model
@@ -44,6 +45,7 @@ class Plan:
     validate_every: int | None
     checkpoint_every: int
     device: torch.device
+    after: Run | None = None
 
     def __post_init__(self) -> None:
         whole_number("rounds", self.rounds, least=0)
@@ -93,11 +95,15 @@ class Course:
 
     def __init__(self, plan: Plan, connection: Connection, seed: int, folder: Path | None) -> None:
         self._plan, self._connection, self._seed = plan, connection, seed
-        self.network = build_network(plan.method, plan.model, plan.federation.schema, seed)
+        schema, after = plan.federation.schema, plan.after
+        self.network = (
+            after.network if after else build_network(plan.method, plan.model, schema, seed)
+        )
         self._server = Server(
             plan.federation, connection, seed, plan.device, Ledger(), plan.transforms
         )
         self._server.rounds = plan.rounds
+        self._server.earlier = after.fitted.shared if after else {}
         self._checkpoint = None if folder is None else Checkpoint(folder, self._identity())
         self._scores: list[list[Any]] = []
         self._validation_bytes = 0
@@ -110,6 +116,7 @@ class Course:
             "method": describe(plan.method),
             "model": describe_model(plan.model, self.network),
             "schema": asdict(plan.federation.schema),
+            "after": plan.after and hashlib.sha256(encode(self._server.earlier)).hexdigest(),
         }
 
     async def run(
@@ -145,11 +152,14 @@ class Course:
 
     async def _agree_preprocessing(self, known: dict[bytes, Preprocessing]) -> None:
         plan, server = self._plan, self._server
-        replies = await server.ask(summary, {"moments": plan.standardize})
+        replies = await server.ask(summary, {"moments": plan.standardize and not plan.after})
         server.sizes = {name: reply["rows"] for name, reply in replies.items()}
         preprocessing = Preprocessing.identity()
-        if plan.standardize:
+        if plan.after:  # the earlier weights mean nothing under another scaling
+            preprocessing = plan.after.preprocessing
+        elif plan.standardize:
             preprocessing = Preprocessing.combine(list(replies.values()), server.schema)
+        if plan.after or plan.standardize:
             sizes = measure(vars(preprocessing))
             for name in server.sites:
                 server.ledger.record(name, "received", "preprocessing", sizes)

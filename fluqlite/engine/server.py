@@ -30,6 +30,7 @@ class Server(Party):
         selected: The sites chosen for this round, whom :meth:`ask` addresses by default.
         sizes: Each site's number of training rows, as it reported before training.
         rounds: The number of rounds planned.
+        earlier: What the run that this one follows predicts from; empty if there is none.
         ledger: The record of all messages.
     """
 
@@ -49,6 +50,7 @@ class Server(Party):
         self.sites, self.seed, self.ledger = sorted(federation.sites), seed, ledger
         self.sizes: dict[str, int] = {}
         self.rounds = 0
+        self.earlier: Message = {}
         self._connection, self._transforms = connection, transforms
         self._confirmed: dict[str, ExchangeId] = {}
         self._model_at: dict[str, Predictor] = {}

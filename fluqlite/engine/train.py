@@ -36,6 +36,7 @@ def train(  # type: ignore[misc]
     method: Method,
     *,
     model: Model | None = None,
+    after: Run | None = None,
     rounds: int = 20,
     local: LocalTraining | None = None,
     seed: int | Iterable[int] = 0,
@@ -58,6 +59,8 @@ def train(  # type: ignore[misc]
         method: How to train, such as ``FedAvg()``.
         model: One of ``fluqlite.models``, or a function that returns a new torch module whose
             outputs are logits. By default, a model that suits the data.
+        after: An earlier run of this method on other patients, whose posterior becomes the prior.
+            Its model and scaling are kept. Only for methods that declare ``can_follow``.
         rounds: The number of rounds.
         local: How a site trains in a round. By default, the method's choice for the data.
         seed: Fixes all randomness. Several seeds train as one batch and give a list of runs.
@@ -83,6 +86,10 @@ def train(  # type: ignore[misc]
     if not isinstance(local, LocalTraining | None):
         raise TypeError(f"local must be an fq.LocalTraining, not a {type(local).__name__}.")
     method.check(data.schema, data.public is not None)
+    if after is not None:
+        _check_can_follow(method, after, model)
+        after.check_fits(data.schema)
+        model, standardize = after.model, after.settings["standardize"]
     seeds = _read_seeds(seed)
     workers = default_workers() if workers is None else workers
     whole_number("workers", workers)
@@ -102,6 +109,7 @@ def train(  # type: ignore[misc]
         validate_every=validate_every,
         checkpoint_every=checkpoint_every,
         device=usable_device(device),
+        after=after,
     )
     several = isinstance(seed, Iterable)
     courses = []
@@ -121,6 +129,16 @@ def train(  # type: ignore[misc]
         runs = complete(all_runs(), trainer.train)
     runs = [run.with_rows({name: site.train for name, site in data.sites.items()}) for run in runs]
     return runs if several else runs[0]
+
+
+def _check_can_follow(method: Method, after: Run, model: Model | None) -> None:
+    name = type(method).__name__
+    if not method.can_follow:
+        raise ValueError(f"{name} cannot go on from an earlier run. fq.bayes.FedEP can.")
+    if not isinstance(after, Run) or type(after.method) is not type(method):
+        raise TypeError(f"after must be what fq.train returned for {name}, not {after!r}.")
+    if model is not None and model != after.model:
+        raise ValueError("A run that follows another keeps its model. Leave model= out.")
 
 
 def _read_seeds(seed: int | Iterable[int]) -> list[int]:
