@@ -1,16 +1,12 @@
-"""Federated conformal prediction."""
+"""Federated conformal prediction, and its form for masks."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from fluqlite.conformal.calibrator import Conformal
-from fluqlite.conformal.ranks import conformal_rank
+from fluqlite.conformal.scope import Scope
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import About, Fitted
 from fluqlite.engine.query import Query
-from fluqlite.engine.site import Site
-from fluqlite.metrics.tally import at_rank, merge, total
 from fluqlite.settings import register
 
 
@@ -29,8 +25,12 @@ class FCP(Conformal):
         alpha: The allowed miscoverage.
         per_class: Whether each class gets its own threshold, and so its own guarantee.
         exact: Whether sites send their exact scores, not counts on a grid.
+        score: How badly a label fits a row; by default, the usual one for the task.
     """
 
+    per_class: bool = False
+    exact: bool = False
+    scope = Scope.MIXTURE
     about = About(
         name="fcp",
         family="conformal",
@@ -40,23 +40,38 @@ class FCP(Conformal):
         departures="Scores are rounded up to a fixed grid, where the paper uses a quantile sketch.",
     )
 
-    async def fit(self, query: Query) -> Fitted:
-        replies = await query.ask(self.count_scores)
-        sites = len(replies)
-        pooled = [
-            merge(group) for group in zip(*(r.values() for r in replies.values()), strict=True)
-        ]
-        counts = [total(group) for group in pooled]
-        self.warn_if_short({"there are": counts}, sites, query.schema)
-        thresholds = [at_rank(g, conformal_rank(total(g), sites, self.alpha)) for g in pooled]
-        return Fitted({"thresholds": np.array(thresholds), "patients": np.array(counts)})
-
-    def count_scores(self, site: Site, message: Message) -> Message:
-        """Site part: a tally of scores per group."""
-        return {str(group): counted for group, counted in enumerate(self.tallies(site))}
+    async def find_thresholds(self, query: Query, told: Message) -> Fitted:
+        sites = await self.gather(query, told)
+        state = self.pool(sites.values())
+        self.warn_if_short({"there are": state}, len(sites), query.schema)
+        return Fitted(state)
 
     def guarantee(self, fitted: Fitted) -> str:
         return (
-            f"{self.promise()}, for the mixture of sites that calibration drew on. "
+            f"{self.promise(fitted)}, for the mixture of sites that calibration drew on. "
             "It need not hold at any one site."
         )
+
+
+@register
+@dataclass(frozen=True)
+class RiskControl(FCP):
+    r"""Outlines that miss at most a share :math:`\alpha` of a patient's lesion, on average.
+
+    .. math:: \hat q = \min \Big\{ t : \frac{\sum_i L_i(t) + K}{N + K} \le \alpha \Big\}
+
+    :math:`L_i(t)` is the share of patient i's foreground that lies outside
+    :math:`\{1 - p \le t\}`. This is :class:`FCP` with the score :class:`MissedPixels`, and it
+    covers the same mixture. The bound is on the mean over patients, not on each one.
+    """
+
+    tasks = ("segmentation",)
+    about = About(
+        name="risk-control",
+        family="conformal",
+        paper="Angelopoulos et al. 2022",
+        sends="its patients' summed shares of lesion pixels on a grid",
+        status="known-answer test",
+        departures="Adding K in place of 1 is our federated form. Patients with no lesion are "
+        "left out, where the paper's loss would count them as covered.",
+    )

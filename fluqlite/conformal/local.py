@@ -1,16 +1,15 @@
-"""Split conformal prediction, by every site for itself."""
+"""Split conformal prediction by every site for itself, and the mean of those thresholds."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fluqlite.conformal.calibrator import Conformal
-from fluqlite.conformal.ranks import conformal_rank
+from fluqlite.conformal.calibrator import Conformal, largest_thresholds
+from fluqlite.conformal.scope import Scope
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import About, Fitted
 from fluqlite.engine.query import Query
 from fluqlite.engine.site import Site
-from fluqlite.metrics.tally import at_rank, total
 from fluqlite.settings import register
 
 
@@ -28,8 +27,12 @@ class Local(Conformal):
         alpha: The allowed miscoverage.
         per_class: Whether each class gets its own threshold, and so its own guarantee.
         exact: Whether the threshold is a patient's exact score, not the grid point above it.
+        score: How badly a label fits a row; by default, the usual one for the task.
     """
 
+    per_class: bool = False
+    exact: bool = False
+    scope = Scope.SITE
     about = About(
         name="local-conformal",
         family="conformal",
@@ -38,18 +41,42 @@ class Local(Conformal):
         status="known-answer test",
     )
 
-    async def fit(self, query: Query) -> Fitted:
-        replies = await query.ask(self.own_threshold, finite=False)
-        counts = {f"{name!r} has": reply["patients"].tolist() for name, reply in replies.items()}
-        self.warn_if_short(counts, 1, query.schema)
-        largest = np.max([reply["thresholds"] for reply in replies.values()], axis=0)
-        return Fitted({"thresholds": largest}, replies)
+    async def find_thresholds(self, query: Query, told: Message) -> Fitted:
+        replies = await query.ask(self.own_threshold, told, finite=False)
+        self.warn_if_short({f"{name!r} has": r for name, r in replies.items()}, 1, query.schema)
+        return Fitted(largest_thresholds(replies.values()), replies)
 
-    def own_threshold(self, site: Site, message: Message) -> Message:
+    def own_threshold(self, site: Site, told: Message) -> Message:
         """Site part: a threshold per group."""
-        groups = self.tallies(site)
-        thresholds = [at_rank(g, conformal_rank(total(g), 1, self.alpha)) for g in groups]
-        return {"thresholds": np.array(thresholds), "patients": np.array([*map(total, groups)])}
+        return self.pool([self.tallies(site, told)])
 
-    def guarantee(self, fitted: Fitted) -> str:
-        return f"{self.promise()}, at each site that took part in calibration."
+    def guarantee(self, fitted: Fitted) -> str | None:
+        return f"{self.promise(fitted)}, at each site that took part in calibration."
+
+
+@register
+@dataclass(frozen=True)
+class AveragedQuantiles(Local):
+    r"""The plain mean of the sites' own thresholds. A baseline, with **no guarantee**.
+
+    .. math:: \hat q = \frac{1}{K} \sum_k \hat q_k
+
+    It can cover far too little when sites differ, and one small site makes it infinite.
+    """
+
+    scope = Scope.NONE
+    about = About(
+        name="averaged-quantiles",
+        family="conformal",
+        paper="Lu and Kalpathy-Cramer 2021",
+        sends=Local.about.sends,
+        status="known-answer test",
+    )
+
+    async def find_thresholds(self, query: Query, told: Message) -> Fitted:
+        local = await super().find_thresholds(query, told)
+        mean = np.mean([own["thresholds"] for own in local.personal.values()], axis=0)
+        return Fitted(local.shared | {"thresholds": mean})
+
+    def guarantee(self, fitted: Fitted) -> None:
+        return None

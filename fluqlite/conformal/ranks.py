@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from fluqlite.checks import in_range
+from fluqlite.metrics.tally import Tally, at_rank, tally
+
+_ROUNDING = 1e-12
 
 
 class TooFewScores(UserWarning):
@@ -42,6 +45,55 @@ def warn_too_few(have: str, sites: int, alpha: float) -> None:
     )
 
 
+def patients_in(counted: Tally) -> int:
+    """The number of patients behind a tally, whose counts may be shares of patients."""
+    return round(float(counted["counts"].sum()))
+
+
+def at_weight(counted: Tally, weights: Any) -> np.ndarray:
+    """The first values at which the running sum of the counts reaches ``weights``, or infinity.
+
+    Counts may be fractions, and with noise they may be negative.
+    """
+    reached = np.maximum.accumulate(np.cumsum(counted["counts"]))
+    positions = np.searchsorted(reached, np.multiply(weights, 1 - _ROUNDING))
+    return np.append(counted["values"], np.inf)[positions]
+
+
+def threshold_of(counted: Tally, sites: int, alpha: float) -> float:
+    r"""The first value at or below which lie :math:`(1 - \alpha)(N + K)` of N counted patients."""
+    patients = patients_in(counted)
+    if counted["counts"].dtype.kind != "f":
+        return at_rank(counted, conformal_rank(patients, sites, alpha))
+    return float(at_weight(counted, (1 - alpha) * (patients + sites)))
+
+
+def weighted_thresholds_of(counted: Tally, test_weights: Any, alpha: float) -> np.ndarray:
+    """The threshold for each test weight, given a tally of weights."""
+    total = counted["counts"].sum()
+    if total <= 0:
+        return np.full(np.shape(test_weights), np.inf)
+    return at_weight(counted, (1 - alpha) * (total + test_weights))
+
+
+def read_weights(weights: Any) -> np.ndarray:
+    """Return weights as an array, or raise if they are not weights."""
+    array = np.asarray(weights, np.float64)
+    if not (np.isfinite(array).all() and array.min(initial=0) >= 0):
+        raise ValueError("Weights must be finite and at least 0.")
+    return array
+
+
+def _read_scores(scores: Sequence[Any]) -> np.ndarray:
+    arrays = [np.asarray(site, np.float64) for site in scores]
+    if not arrays or any(array.shape[1:] not in ((), (1,)) or not array.ndim for array in arrays):
+        raise ValueError("Give one flat array of scores per site: the score of each true label.")
+    pooled = np.concatenate([array.ravel() for array in arrays])
+    if np.isnan(pooled).any():
+        raise ValueError("The scores hold NaN.")
+    return pooled
+
+
 def federated_threshold(scores: Sequence[Any], alpha: float) -> float:
     r"""The :math:`\lceil (1 - \alpha)(N + K) \rceil`-th smallest of all K sites' N scores.
 
@@ -52,15 +104,10 @@ def federated_threshold(scores: Sequence[Any], alpha: float) -> float:
     Returns:
         The threshold, or infinity if there are too few scores.
     """
-    arrays = [np.asarray(site, np.float64) for site in scores]
-    if not arrays or any(array.shape[1:] not in ((), (1,)) or not array.ndim for array in arrays):
-        raise ValueError("Give one flat array of scores per site: the score of each true label.")
-    pooled = np.concatenate([array.ravel() for array in arrays])
-    if np.isnan(pooled).any():
-        raise ValueError("The scores hold NaN.")
-    rank = conformal_rank(len(pooled), len(arrays), alpha)
+    pooled = _read_scores(scores)
+    rank = conformal_rank(len(pooled), len(scores), alpha)
     if rank > len(pooled):
-        warn_too_few(f"there are {len(pooled)}", len(arrays), alpha)
+        warn_too_few(f"there are {len(pooled)}", len(scores), alpha)
         return math.inf
     pooled.partition(rank - 1)
     return float(pooled[rank - 1])
@@ -69,3 +116,22 @@ def federated_threshold(scores: Sequence[Any], alpha: float) -> float:
 def split_threshold(scores: Any, alpha: float) -> float:
     r"""The :math:`\lceil (1 - \alpha)(n + 1) \rceil`-th smallest of n scores, or else infinity."""
     return federated_threshold([scores], alpha)
+
+
+def weighted_threshold(scores: Any, weights: Any, test_weights: Any, alpha: float) -> np.ndarray:
+    r"""The lowest t with :math:`\sum_i w_i 1[s_i \le t] \ge (1 - \alpha)(\sum_i w_i + w^*)`.
+
+    Args:
+        scores: The calibration scores.
+        weights: For each, the ratio of the target population's density to the calibration one's.
+        test_weights: The same ratio :math:`w^*` for each candidate, in an array of any shape.
+        alpha: The allowed miscoverage.
+
+    Returns:
+        A threshold for each test weight; infinity where that weight is too large.
+    """
+    in_range("alpha", alpha, above=0, below=1)
+    values, weights = _read_scores([scores]), read_weights(weights).ravel()
+    if len(weights) != len(values):
+        raise ValueError(f"There are {len(values)} scores but {len(weights)} weights.")
+    return weighted_thresholds_of(tally(values, True, weights), read_weights(test_weights), alpha)

@@ -95,6 +95,9 @@ class Calibrated(Predictor):
         base = self.base.with_rows(rows)
         return self if base is self.base else replace(self, base=base)
 
+    def read(self, x: Any) -> np.ndarray:
+        return self.base.read(x)
+
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
         site = self._known(site)
         prediction, inputs = self.base.predict_checked(x, site), Inputs(x, self.base, site)

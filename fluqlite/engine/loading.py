@@ -22,6 +22,8 @@ def unpack(
     device: torch.device,
 ) -> Predictor:
     """Invert ``Predictor.pack``, given the user's model and classes if it needs them."""
+    if "predictor" in description:  # one that consists of its settings
+        return rebuild(description["predictor"], own)
     if "base" not in description:
         return Run.unpack(description, state, model, own, device)
     return Calibrated(

@@ -54,8 +54,13 @@ class Predictor(ABC):
         """
         if site is not None and site not in self.sites:
             message = f"The model does not know the site {site!r}, so the global model is used."
-            warnings.warn(message, stacklevel=2)
-        return self.predict_checked(read_inputs(x, self.schema), site)
+            caveat = " Its guarantee does not cover that site." if self.guarantee else ""
+            warnings.warn(message + caveat, stacklevel=2)
+        return self.predict_checked(self.read(x), site)
+
+    def read(self, x: Any) -> np.ndarray:
+        """Return what a caller passed as an array that fits the schema, or raise."""
+        return read_inputs(x, self.schema)
 
     @abstractmethod
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:

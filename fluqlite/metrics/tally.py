@@ -28,9 +28,18 @@ def round_up(scores: np.ndarray) -> np.ndarray:
     return grid()[np.searchsorted(grid(), scores)]
 
 
-def tally(scores: np.ndarray, exact: bool = False) -> Tally:
-    """Count scores at the grid point at or above each, or at their own values if ``exact``."""
+def tally(scores: np.ndarray, exact: bool = False, weights: np.ndarray | None = None) -> Tally:
+    """Count scores at the grid point at or above each, or at their own values if ``exact``.
+
+    With ``weights``, the counts are the sums of those.
+    """
+    if weights is not None:
+        order = np.argsort(scores, kind="stable")
+        return _count(scores[order] if exact else round_up(scores[order]), weights[order])
     ordered = np.sort(scores)
+    if not exact and len(ordered) > len(grid()):
+        counts = np.diff(np.searchsorted(ordered, grid(), "right"), prepend=0).astype(np.int32)
+        return {"values": grid()[counts > 0], "counts": counts[counts > 0]}
     return _count(ordered if exact else round_up(ordered), np.ones(len(ordered), np.int32))
 
 

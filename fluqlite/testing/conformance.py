@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from fluqlite.baselines import FedAvg
 from fluqlite.catalogue import load
 from fluqlite.checks import whole_number
 from fluqlite.data.splits import SPLITS
@@ -194,6 +195,7 @@ def check(
     local: LocalTraining | None = None,
     rounds: int = 3,
     only: Iterable[str] | None = None,
+    base: Method | None = None,
 ) -> None:
     """Run the conformance checks on small generated data, for each task that a method supports.
 
@@ -203,6 +205,7 @@ def check(
         local: By default, the method's own choice.
         rounds: The length of each run, at least 3.
         only: Names from ``CHECKS``; by default, all.
+        base: What trains the model that a calibrator wraps; by default, FedAvg.
 
     Raises:
         ConformanceError: Names the first check that failed, and how.
@@ -210,7 +213,9 @@ def check(
     whole_number("rounds", rounds, least=3)
     for task in method.tasks:
         small = UNet((2, 4), dropout=0.2) if task == "segmentation" else MLP((8,), dropout=0.2)
-        trial = Trial(method, small_federation(task), model or small, local, rounds)
+        trial = Trial(
+            method, small_federation(task), model or small, local, rounds, base or FedAvg()
+        )
         for name in only or CHECKS:
             try:
                 CHECKS[name](trial)

@@ -1,6 +1,6 @@
 """One method or calibrator, with all that it takes to run it."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property
 from typing import Any
 
@@ -25,28 +25,29 @@ def _settings_within(value: Any) -> list[object]:
         return [found for item in value for found in _settings_within(item)]
     if not is_dataclass(value):
         return []
-    return [value, *_settings_within([getattr(value, field.name) for field in fields(value)])]
+    return [value, *_settings_within([getattr(value, own.name) for own in fields(value)])]
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Trains the subject, or if it is a calibrator, applies it to FedAvg."""
+    """Trains the subject, or if it is a calibrator, applies it to a model that ``base`` trains."""
 
     subject: Method | Calibrator
     federation: Federation
     model: Model
     local: LocalTraining | None
     rounds: int
+    base: Method = field(default_factory=FedAvg)
 
     @property
     def own(self) -> list[object]:
         """The subject and the settings nested in it, which loading may need."""
-        return _settings_within(self.subject)
+        return _settings_within([self.subject, self.base])
 
     def fit(self, federation: Federation | Simulation | None = None, **options: Any) -> Predictor:
         """Return the trained model; ``options`` go to ``train``."""
         sites, subject = federation or self.federation, self.subject
-        method = subject if isinstance(subject, Method) else FedAvg()
+        method = subject if isinstance(subject, Method) else self.base
         options = {"model": self.model, "local": self.local, "rounds": self.rounds} | options
         run = train(sites, method, progress=False, **options)
         return run if isinstance(subject, Method) else calibrate(run, sites, subject)

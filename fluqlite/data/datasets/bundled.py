@@ -1,4 +1,4 @@
-"""The sets that need no file: two that scikit-learn ships, and two that are generated."""
+"""The sets that need no file: three that scikit-learn ships, and two that are generated."""
 
 import numpy as np
 
@@ -11,6 +11,13 @@ def _breast_cancer() -> Contents:
 
     bunch = load_breast_cancer(as_frame=True)
     return Contents.checked(bunch.data, bunch.target, classes=bunch.target_names.tolist())
+
+
+def _diabetes_progression() -> Contents:
+    from sklearn.datasets import load_diabetes
+
+    bunch = load_diabetes(as_frame=True, scaled=False)
+    return Contents.checked(bunch.data, bunch.target, task="regression")
 
 
 def _digits() -> Contents:
@@ -40,6 +47,16 @@ BUNDLED = (
         "CC BY 4.0" + UNCONFIRMED,
         sites=4,
         read=_breast_cancer,
+    ),
+    DataSet(
+        "diabetes-progression",
+        "Diabetes: the progression of the disease a year after ten baseline measurements",
+        "regression",
+        'Efron, Hastie, Johnstone and Tibshirani, "Least Angle Regression" (2004), as shipped by '
+        "scikit-learn",
+        "none stated",
+        sites=3,
+        read=_diabetes_progression,
     ),
     DataSet(
         "digits",

@@ -64,7 +64,7 @@ class DataSet:
     Attributes:
         name: The name that its federations carry.
         title: What the data are, and what is predicted.
-        task: ``"classification"`` or ``"segmentation"``.
+        task: ``"classification"``, ``"regression"`` or ``"segmentation"``.
         citation: Whom to credit.
         licence: Its terms, marked where they were not confirmed at the source.
         sites: The number of sites that it has by default.

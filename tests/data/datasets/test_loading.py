@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("folder")
     ("name", "rows", "shape", "classes"),
     [
         ("breast-cancer", 569, (30,), ("malignant", "benign")),
+        ("diabetes-progression", 442, (10,), ()),
         ("digits", 1797, (8, 8), tuple("0123456789")),
         ("phantoms", 4000, (28, 28), ("normal", "opacity")),
         ("phantom-masks", 1200, (32, 32), ()),
@@ -28,6 +29,14 @@ def test_bundled_sets_match_their_description(name, rows, shape, classes, folder
     assert fed.sizes().to_numpy().sum() == rows
     assert fed.schema.features if len(shape) == 1 else fed.pooled("test").x.dtype == np.uint8
     assert list(folder.iterdir()) == []
+
+
+def test_diabetes_progression_keeps_its_own_units():
+    fed = datasets.load("diabetes-progression")
+    rows = [fed.pooled(split) for split in SPLITS]
+    ages, y = np.concatenate([r.x[:, 0] for r in rows]), np.concatenate([r.y for r in rows])
+    assert (fed.schema.task, fed.schema.features[0]) == ("regression", "age")
+    assert (ages.min(), ages.max(), y.min(), y.max()) == (19, 79, 25, 346)
 
 
 def test_breast_cancer_keeps_scikit_learns_labels():

@@ -1,0 +1,138 @@
+"""Thresholds for each site under label shift, from noisy counts of labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from fluqlite.checks import in_range
+from fluqlite.conformal.calibrator import Conformal
+from fluqlite.conformal.ranks import patients_in, weighted_thresholds_of
+from fluqlite.conformal.scope import Scope
+from fluqlite.data.schema import Schema
+from fluqlite.engine.messages import Message
+from fluqlite.engine.method import About, Fitted
+from fluqlite.engine.query import Query
+from fluqlite.engine.site import Site
+from fluqlite.metrics.tally import Tally, merge
+from fluqlite.settings import register
+
+# Noise is added to every bin, even an empty one, so a noisy histogram needs few bins.
+_NOISY_EDGES = np.append(expit(np.linspace(-6, 6, 31)), np.inf)
+_MOST_NOISE = 10_000
+
+
+def discrete_gaussian(scale: float, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw whole numbers k with probability proportional to ``exp(-k**2 / (2 * scale**2))``."""
+    if not scale:
+        return np.zeros(size, np.int64)
+    reach = int(10 * scale) + 1
+    support = np.arange(-reach, reach + 1)
+    return rng.choice(support, size, p=softmax(-0.5 * (support / scale) ** 2))
+
+
+@register
+@dataclass(frozen=True)
+class DPFedCP(Conformal):
+    r"""Reweights all sites' calibration patients to each site's own mix of classes.
+
+    .. math:: w_k(y) = \frac{\hat P_k(y)}{\sum_j \pi_j \hat P_j(y)}
+
+    :math:`\hat P_k` comes from site k's noisy counts of training labels, floored at 1, and
+    :math:`\pi_j` is site j's share of the calibration patients. Site k's threshold for each class
+    is then that of :class:`Weighted`. Coverage is near :math:`1 - \alpha` at each site, even one
+    with no calibration rows, if each class looks the same at all sites. With no site named, all
+    weights are 1.
+
+    Noise of scale :math:`\sigma` makes one release of counts :math:`1 / (2 \sigma^2)`-zCDP for
+    each patient in them, but only towards someone who does not know the seed.
+
+    Args:
+        alpha: The allowed miscoverage.
+        count_noise: The scale of the discrete Gaussian noise on the counts of training labels.
+        score_noise: The same for the counts of calibration scores, which then lie in 32 bins.
+            At 0 they lie on the usual grid, and show the calibration patients' mix of classes.
+        exact: Whether sites send their exact scores. It rules out ``score_noise``.
+        score: How badly a class fits a row; by default ``LAC()``.
+    """
+
+    count_noise: float = 2.0
+    score_noise: float = 0.0
+    exact: bool = False
+    scope = Scope.APPROXIMATE
+    tasks = ("classification",)
+    about = About(
+        name="dp-fedcp",
+        family="conformal",
+        paper="Plassier et al. 2023",
+        sends="noisy counts of its training labels; counts of scores for each class",
+        status="known-answer test; compared with a third party's code",
+        departures="The quantile is read from histograms, with noise if asked for, where the "
+        "paper finds it by noisy gradient descent. Calibration rows are not subsampled.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        in_range("count_noise", self.count_noise, least=0, most=_MOST_NOISE)
+        in_range("score_noise", self.score_noise, least=0, most=_MOST_NOISE)
+        if self.exact and self.score_noise:
+            raise ValueError("Exact scores cannot be noisy. Drop exact=True or score_noise.")
+
+    def by_class(self, schema: Schema) -> bool:
+        return True
+
+    async def find_thresholds(self, query: Query, told: Message) -> Fitted:
+        replies = await query.ask(self.count_labels)
+        if not any(reply["has_rows"] for reply in replies.values()):
+            raise ValueError(
+                "DPFedCP takes each site's mix of classes from its training rows, or "
+                "from validation= with plain arrays, and no site has any."
+            )
+        mixes = {name: reply["labels"] / reply["labels"].sum() for name, reply in replies.items()}
+        span = {"span": np.array(await self.span(query, told))} if self.score_noise else {}
+        sites = await self.gather(query, told | span)
+        sizes = {name: max(sum(map(patients_in, own)), 0) for name, own in sites.items()}
+        patients = sum(sizes.values())
+        by_class = [merge(group) for group in zip(*sites.values(), strict=True)]
+        known = [name for name in sites if name in mixes]
+        mixture = np.average([mixes[n] for n in known], 0, [sizes[n] + 1e-9 for n in known])
+
+        def state(weights: np.ndarray) -> Message:
+            pairs = zip(by_class, weights, strict=True)
+            counted = merge(group | {"counts": group["counts"] * weight} for group, weight in pairs)
+            thresholds = weighted_thresholds_of(counted, weights, self.alpha)
+            return {"thresholds": thresholds, "class_weights": weights, "patients": patients}
+
+        self.warn_if_few(patients)
+        personal = {name: state(mix / mixture) for name, mix in mixes.items()}
+        return Fitted(state(np.ones(len(mixture))), personal)
+
+    def count_labels(self, site: Site, message: Message) -> Message:
+        """Site part: its noisy number of training patients in each class, drawn only once."""
+        rows, classes = site.rows("train"), len(site.schema.classes)
+        if "labels" not in site.spent:
+            labels = rows.one_per_patient(site.rng("label row")).y
+            noise = discrete_gaussian(self.count_noise, classes, site.rng("label noise"))
+            site.spent["labels"] = np.maximum(np.bincount(labels, minlength=classes) + noise, 1)
+        return {"labels": site.spent["labels"], "has_rows": len(rows) > 0}
+
+    def tallies(self, site: Site, told: Message) -> list[Tally]:
+        groups = super().tallies(site, told)
+        if not self.score_noise:
+            return groups
+        (low, high), bins, rng = told["span"], len(_NOISY_EDGES), site.rng("score noise")
+        edges = low + (high - low) * _NOISY_EDGES
+        return [
+            {
+                "values": edges,
+                "counts": np.bincount(np.searchsorted(edges, own["values"]), own["counts"], bins)
+                + discrete_gaussian(self.score_noise, bins, rng),
+            }
+            for own in groups
+        ]
+
+    def guarantee(self, fitted: Fitted) -> str:
+        return (
+            f"{self.promise(fitted, 'about')}, at each site when it is named, if sites differ only "
+            "in their mix of classes. The mixes are estimated, so this is not an exact guarantee."
+        )
