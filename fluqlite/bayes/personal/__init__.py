@@ -1,3 +1,8 @@
 """Bayesian methods that give each site a posterior of its own."""
 
-__all__: list[str] = []
+from fluqlite.bayes.personal.fedpop import FedPop
+from fluqlite.bayes.personal.metavd import MetaVD
+from fluqlite.bayes.personal.pfedbayes import PFedBayes
+from fluqlite.bayes.personal.umpfssl import UMPFSSL
+
+__all__ = ["UMPFSSL", "FedPop", "MetaVD", "PFedBayes"]
