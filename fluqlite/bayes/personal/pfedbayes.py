@@ -17,7 +17,17 @@ from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.server import Server
 from fluqlite.engine.site import Site
 from fluqlite.engine.training.local import LocalTraining, default_training
+from fluqlite.engine.training.rules import Step
 from fluqlite.settings import register
+
+
+@dataclass(frozen=True)
+class DampedVariational(Variational):
+    """Shortens the steps where the prior is so narrow, for so few rows, that SGD would diverge."""
+
+    def update(self, step: Step) -> None:
+        stiffness = step.lr * step.memory["precision"] / step.memory["rows"]
+        step.descend(self.gradient(step).div_(1 + stiffness.tile(2)))
 
 
 def _gaussian(state: Message) -> Gaussian:
@@ -100,7 +110,7 @@ class PFedBayes(Method):
         decay = torch.full_like(prior.shift, rows * local.weight_decay)
         trained = await site.fit(
             weights_in(message) | {"parameters": site.state.get("q", to_trainable(prior))},
-            rule=Variational(),
+            rule=Variational() if local.optimizer == "adam" else DampedVariational(),
             memory=Variational.memory(prior * Gaussian(decay, torch.zeros_like(decay)), rows),
             local=replace(local, weight_decay=0.0),
             optimizer=site.state.get("optimizer", {}),
