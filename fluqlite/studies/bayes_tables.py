@@ -14,8 +14,10 @@ from fluqlite.baselines import FedAvg
 from fluqlite.data import datasets
 from fluqlite.data.federation import OVERALL, Federation
 from fluqlite.data.splits import Split
+from fluqlite.engine.calibration import Calibrator, calibrate
 from fluqlite.engine.method import Method
 from fluqlite.engine.prediction import entropy
+from fluqlite.engine.predictor import Predictor
 from fluqlite.engine.run import Run
 from fluqlite.engine.train import train
 from fluqlite.metrics import evaluate
@@ -36,15 +38,20 @@ def out_of_range(x: np.ndarray, run: Run, rng: np.random.Generator) -> np.ndarra
     return np.where(chosen, far, x).astype(x.dtype)
 
 
-def ood_auroc(run: Run, federation: Federation, split: Split) -> float:
+def ood_auroc(
+    run: Run, federation: Federation, split: Split, model: Predictor | None = None
+) -> float:
     """How well uncertainty tells the split's rows from their :func:`out_of_range` copies.
 
-    The score is the method's own OOD score, else its epistemic part, else its entropy.
+    The score is the method's own OOD score, else its epistemic part, else its entropy. A ``model``
+    that wraps the run is scored in its place.
     """
     scores, is_far = [], []
     for name, site in federation.sites.items():
         x = site[split].x
-        both = run.predict(np.vstack([x, out_of_range(x, run, stream(name, "far"))]), name)
+        both = (model or run).predict(
+            np.vstack([x, out_of_range(x, run, stream(name, "far"))]), name
+        )
         choices = (both.ood_score, both.epistemic, entropy(both.probs))
         scores.append(next(score for score in choices if score is not None))
         is_far.append(np.arange(2 * len(x)) >= len(x))
@@ -52,23 +59,26 @@ def ood_auroc(run: Run, federation: Federation, split: Split) -> float:
 
 
 def score(
-    method: Method, federation: Federation, seed: int, split: Split, **options: Any
+    method: Method | Calibrator, federation: Federation, seed: int, split: Split, **options: Any
 ) -> dict[str, float]:
     """Train one classifier and return the ``MEASURES``; ``options`` go to ``train``.
 
     ``auroc`` ranks all sites' patients together, so knowing a site's prevalence raises it.
-    ``site_auroc`` is the mean of the sites' own AUROCs, weighted by their rows.
+    ``site_auroc`` is the mean of the sites' own AUROCs, weighted by their rows. A calibrator
+    wraps FedAvg.
     """
     start = time.process_time()
-    run = train(federation, method, seed=seed, workers=1, progress=False, **options)
+    trained = method if isinstance(method, Method) else FedAvg()
+    run = train(federation, trained, seed=seed, workers=1, progress=False, **options)
+    model = run if isinstance(method, Method) else calibrate(run, federation, method)
     seconds = time.process_time() - start
-    table = evaluate(run, federation, split)
+    table = evaluate(model, federation, split)
     sites = table.drop(OVERALL).dropna(subset="auroc")
     overall = {name: float(table[name][OVERALL]) for name in ("accuracy", "auroc", "nll", "ece")}
     return overall | {
         "site_auroc": float(np.average(sites["auroc"], weights=sites["rows"])),
-        "ood_auroc": ood_auroc(run, federation, split),
-        "bytes": run.ledger.total(),
+        "ood_auroc": ood_auroc(run, federation, split, model),
+        "bytes": model.ledger.total(),
         "cpu_seconds": seconds,
     }
 
@@ -76,7 +86,7 @@ def score(
 def compare(
     name: str,
     command: str,
-    methods: Mapping[str, Method],
+    methods: Mapping[str, Method | Calibrator],
     split: Split = "validation",
     *,
     seeds: Iterable[int] = range(5),
@@ -101,7 +111,8 @@ def compare(
     """
     shares = {label: PUBLIC_SHARE * method.needs_public for label, method in methods.items()}
     runs = [*(("FedAvg", share) for share in sorted(set(shares.values()))), *shares.items()]
-    known, load = {"FedAvg": FedAvg(), **methods}, cache(datasets.load)
+    known: dict[str, Method | Calibrator] = {"FedAvg": FedAvg(), **methods}
+    load = cache(datasets.load)
 
     def measure(dataset: str, split: Split, seed: int, method: str, public: float) -> pd.DataFrame:
         federation, own = load(dataset, seed=seed, public=public), (options or {}).get(method, {})
