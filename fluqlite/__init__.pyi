@@ -13,7 +13,7 @@ from . import (
     testing,
 )
 from .baselines import FedAdam, FedAvg, FedProx, FineTuning, LocalOnly, Pooled, Scaffold
-from .calibration import TemperatureScaling
+from .calibration import OODGate, TemperatureScaling
 from .catalogue import load, methods
 from .data import datasets
 from .data.federation import Federation
@@ -52,6 +52,7 @@ __all__ = [
     "Message",
     "Method",
     "Natural",
+    "OODGate",
     "Pooled",
     "Prediction",
     "Predictor",

@@ -77,15 +77,16 @@ class Site(Party):
 
     def predict(self, rows: Rows) -> Prediction:
         """Apply the model that came with the message."""
-        model, site = self._model()
+        model, site = self.model()
         return model.predict_checked(rows.x, site)
 
     def features(self, rows: Rows) -> np.ndarray:
         """What the last layer of that model sees of the rows."""
-        model, site = self._model()
+        model, site = self.model()
         return model.features(rows.x, site)
 
-    def _model(self) -> "tuple[Predictor, str | None]":
+    def model(self) -> "tuple[Predictor, str | None]":
+        """That model, and the site whose version of it applies, if any."""
         if self._request.model is None:
             raise RuntimeError("No model came with this message. Pass model= to server.ask().")
         model = self._request.model.with_rows({self.name: self.rows("train")})

@@ -24,6 +24,7 @@ SCALES: dict[str, Scale] = {
     "set_size": "plain",
     "empty_sets": "share",
     "width": "plain",
+    "flagged": "share",
 }
 """Every measure, in the order of the table's columns."""
 
@@ -31,8 +32,15 @@ SCALES: dict[str, Scale] = {
 def own_terms(prediction: Prediction, rows: Rows, schema: Schema, per_class: bool) -> Terms:
     """The terms that depend on their own row alone. Those of ``"rmse"`` are squared errors.
 
-    Coverage is guaranteed per patient, so measures of sets and masks weight patients equally.
+    Guarantees are per patient, so measures of sets, masks and gates weight patients equally.
     """
+    terms = _task_terms(prediction, rows, schema, per_class)
+    if prediction.unfamiliar is not None:
+        terms["flagged"] = prediction.unfamiliar, rows.patient_share
+    return terms
+
+
+def _task_terms(prediction: Prediction, rows: Rows, schema: Schema, per_class: bool) -> Terms:
     y, ones, share = rows.y, np.ones(len(rows)), rows.patient_share
     if schema.task == "segmentation":
         return {"dice": (_patient_dice(prediction.labels, rows), share)}

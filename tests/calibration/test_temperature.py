@@ -8,6 +8,7 @@ from sklearn.metrics import log_loss
 from torch import nn
 
 import fluqlite as fq
+from fluqlite.testing.wire import Wire
 from tests.beds import passthrough
 
 
@@ -71,3 +72,40 @@ def test_it_needs_validation_rows_and_must_come_before_sets():
     with_sets = fq.calibrate(run, federation, fq.conformal.FCP())
     with pytest.raises(ValueError, match="Apply it first"):
         fq.calibrate(with_sets, federation, fq.TemperatureScaling())
+
+
+def sites_with(factors, rows=(3000, 3000)):
+    rng, sites = np.random.default_rng(0), {}
+    for name, factor, count in zip("abc", factors, rows, strict=False):
+        logits = rng.normal(0, 1.5, (count, 3))
+        sites[name] = logits * factor, rng.multinomial(1, softmax(logits, axis=1)).argmax(axis=1)
+    return fq.Federation.from_arrays(sites, validation=0.5, classes=range(3))
+
+
+@pytest.mark.parametrize("prior", [0, 1000])
+def test_a_sites_temperature_minimises_its_loss_plus_the_prior(prior):
+    federation = sites_with([0.5, 3])
+    calibrator = fq.calibration.SiteTemperature(prior)
+    model = fq.calibrate(passthrough(federation), federation, calibrator)
+
+    def loss(rows, t):
+        return log_loss(rows.y, softmax(rows.x / t, axis=1))
+
+    pooled = federation.pooled("validation")
+    for name, site in federation.sites.items():
+        own = site.validation
+        best = minimize_scalar(
+            lambda t, own=own: len(own) * loss(own, t) + prior * loss(pooled, t), bounds=(0.1, 10)
+        )
+        expected = softmax(own.x / best.x, axis=1)
+        np.testing.assert_allclose(model.predict(own.x, name).probs, expected, atol=1e-3)
+
+
+def test_one_patients_loss_is_not_sent_and_that_site_gets_the_shared_temperature():
+    federation = sites_with([2, 2], rows=(500, 4))
+    assert len(federation["b"].validation) == 1
+    wire = Wire(federation, model=None)
+    run = fq.train(federation, fq.FedAvg(), rounds=2)
+    model = fq.calibrate(run, wire, fq.calibration.SiteTemperature(0))
+    assert set(model.fitted.personal) == {"a"}
+    assert sorted(sent["patients"] for sent in wire.traffic if sent) == [0, 250]
