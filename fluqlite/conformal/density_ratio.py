@@ -18,7 +18,6 @@ from fluqlite.engine.query import Query
 from fluqlite.engine.site import Site
 from fluqlite.settings import register
 
-_MOST_LOG_RATIO = 30
 _MOST_FEATURES = 4096
 _DENSITY_PARTS = ("means", "whiteners", "offsets")
 
@@ -38,15 +37,15 @@ def _project(features: np.ndarray, state: Message) -> np.ndarray:
     return (features - state["centre"]) @ state["axes"]
 
 
-def _log_ratios(features: np.ndarray, state: Message) -> np.ndarray:
-    """Each site's log density less that of the calibration mixture, shaped (sites, rows)."""
+def _ratios(features: np.ndarray, state: Message, most: float) -> np.ndarray:
+    """Each site's density over that of the calibration mixture, shaped (sites, rows)."""
     points = _project(features, state)
     log_densities = []
     for means, whiteners, offsets in zip(*(state[p] for p in _DENSITY_PARTS), strict=True):
         distances = (((points - means[:, None]) @ whiteners) ** 2).sum(axis=2)
         log_densities.append(np.logaddexp.reduce(offsets[:, None] - distances / 2, axis=0))
     mixture = logsumexp(log_densities, axis=0, b=state["shares"][:, None]) if len(points) else 0
-    return np.clip(np.array(log_densities) - mixture, -_MOST_LOG_RATIO, _MOST_LOG_RATIO)
+    return np.exp(np.minimum(np.array(log_densities) - mixture, np.log(most)))
 
 
 @register
@@ -67,12 +66,15 @@ class DensityRatio(Reweighting):
         dimensions: The number of principal components.
         prior_patients: Each site's Gaussians are drawn towards those of all sites, as if it had
             this many of their patients.
+        max_ratio: Larger ratios are cut to this. Where two Gaussians' tails part, one patient
+            could otherwise outweigh all the others.
         exact: Whether sites send their exact scores, not sums of weights on a grid.
         score: How badly a label fits a row; by default, the usual one for the task.
     """
 
     dimensions: int = 4
     prior_patients: float = 10.0
+    max_ratio: float = 20.0
     exact: bool = False
     scope = Scope.APPROXIMATE
     tasks = ("classification", "regression")
@@ -82,14 +84,15 @@ class DensityRatio(Reweighting):
         paper="Plassier et al. 2024",
         sends="means and covariances of its features; sums of its patients' weights on a grid",
         status="known-answer test; the paper as recalled",
-        departures="The Gaussians are fitted to principal components, by predicted class. The "
-        "quantile is read from sums on a grid, not found by gradient descent.",
+        departures="The Gaussians are fitted to principal components, by predicted class, and "
+        "ratios are capped. The quantile is read from sums on a grid, not found by descent.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         whole_number("dimensions", self.dimensions)
         in_range("prior_patients", self.prior_patients, above=0)
+        in_range("max_ratio", self.max_ratio, least=1)
 
     async def find_thresholds(self, query: Query, told: Message) -> Fitted:
         if query.model.is_personal:
@@ -162,7 +165,7 @@ class DensityRatio(Reweighting):
         """Site part: the weight of its calibration patients at each score, for every target."""
         scored = self.scored(site, told)
         targets = [
-            *np.exp(_log_ratios(site.features(scored.rows), told)),
+            *_ratios(site.features(scored.rows), told, self.max_ratio),
             np.ones(len(scored.rows)),
         ]
         return {str(t): self.weigh(scored, own, site.schema) for t, own in enumerate(targets)}
@@ -170,7 +173,7 @@ class DensityRatio(Reweighting):
     def thresholds_for(self, cases: Cases) -> np.ndarray:
         state, own = cases.state, np.ones(len(cases.x))
         if state["target"] < len(state["shares"]):
-            own = np.exp(_log_ratios(cases.features(), state)[state["target"]])
+            own = _ratios(cases.features(), state, self.max_ratio)[state["target"]]
         return weighted_thresholds_of(state["weights"], own[:, None], self.alpha)
 
     def guarantee(self, fitted: Fitted) -> str:

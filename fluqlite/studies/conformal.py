@@ -67,6 +67,17 @@ def label_skew(data: str, seed: int) -> pd.DataFrame:
     return pd.concat(summaries, names=["patients"]).reset_index()
 
 
+def label_counts(data: str, seed: int) -> pd.DataFrame:
+    """As ``label_skew`` with cells dealt again, but with the label counts also drawn afresh.
+
+    A third of each site's held-out cells gives the counts, a third calibrates and a third scores.
+    """
+    deal = partial(swapped_within_classes, held_out(*_blood(seed)))
+    methods = {"local": cp.Local(), "DP-FedCP": cp.DPFedCP()}
+    splits = resplit(methods, deal, RESPLITS, seed=seed, share=1 / 3, validation=1 / 3)
+    return summary(splits)[_KEPT].reset_index()
+
+
 def attacks_by(liars: list[str]) -> dict[str, cp.Attack | None]:
     """No attack, and the four of the Rob-FCP paper."""
     sites = tuple(liars)
@@ -153,10 +164,12 @@ def shifted_x_rays(data: str, seed: int) -> pd.DataFrame:
 def main() -> None:
     """Fill in whatever the stored results lack."""
     blood = fq.datasets.describe(_blood_file()).name
-    for seed in range(3):
-        for measure in (label_skew, lying_sites, scores, shifted_x_rays):
-            cell = {"data": "pneumoniamnist" if measure is shifted_x_rays else blood, "seed": seed}
-            run_cells(f"conformal_{measure.__name__}", COMMAND, [cell], measure)
+    cells = [
+        (m, blood, s) for s in range(3) for m in (label_skew, label_counts, lying_sites, scores)
+    ]
+    cells += [(shifted_x_rays, "pneumoniamnist", seed) for seed in range(3)]
+    for measure, data, seed in cells:
+        run_cells(f"conformal_{measure.__name__}", COMMAND, [{"data": data, "seed": seed}], measure)
 
 
 if __name__ == "__main__":

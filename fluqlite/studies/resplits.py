@@ -80,7 +80,7 @@ def resplit(
     *,
     seed: int = 0,
     share: float = 0.5,
-    validation: Held | None = None,
+    validation: Held | float | None = None,
     scored_at: Collection[str] | None = None,
 ) -> pd.DataFrame:
     """Calibrate on a random share of each site's patients and score the rest, many times.
@@ -91,7 +91,8 @@ def resplit(
         repeats: The number of splits.
         seed: Fixes them.
         share: The share that calibrates.
-        validation: Other patients, for the methods that need some.
+        validation: Other patients, for the methods that need some; or a further share of
+            ``held`` to draw for them in each repeat.
         scored_at: The sites whose patients are scored; by default, all.
 
     Returns:
@@ -99,18 +100,20 @@ def resplit(
         intervals, the width) and ``coverage[c]`` for each class number c.
     """
     rows: dict[Any, dict[tuple[str, int], list[float]]] = {method: {} for method in calibrators}
+    ends = share + np.array([0, validation if isinstance(validation, float) else 0])
     for repeat in range(repeats):
         rng = stream(seed, "resplit", repeat)
-        calibration, test = {}, {}
+        calibration, others, test = {}, {}, {}
         for name, (x, y) in (held(rng) if callable(held) else held).items():
-            first, rest = np.split(rng.permutation(len(y)), [int(share * len(y))])
-            calibration[name] = x[first], y[first]
+            first, second, rest = np.split(rng.permutation(len(y)), (ends * len(y)).astype(int))
+            calibration[name], others[name] = (x[first], y[first]), (x[second], y[second])
             if scored_at is None or name in scored_at:
                 test[name] = x[rest], y[rest]
+        given = others if isinstance(validation, float) else validation
         for method, calibrator in calibrators.items():
             own_seed = seed * repeats + repeat
             with warnings.catch_warnings(action="ignore", category=TooFewScores):
-                model = from_arrays(calibrator, calibration, validation=validation, seed=own_seed)
+                model = from_arrays(calibrator, calibration, validation=given, seed=own_seed)
             found = {n: (*_outcomes(model.predict(x, n), y), y) for n, (x, y) in test.items()}
             covered, sizes, y = map(np.concatenate, zip(*found.values(), strict=True))
             classes = len(model.schema.classes)

@@ -32,12 +32,12 @@ class ClassScore(Score):
     task = "classification"
 
     @abstractmethod
-    def __call__(self, probs: np.ndarray, u: Any = 1.0) -> np.ndarray:
+    def __call__(self, probs: np.ndarray, u: Any = 0.0) -> np.ndarray:
         """Return scores shaped like ``probs``, given a number in [0, 1] for each row or for all."""
 
     def uniforms(self, x: np.ndarray) -> Any:
         """The ``u`` of these raw rows."""
-        return 1.0
+        return 0.0
 
     def blocks(self, cases: Cases) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield a few rows at a time, with the scores of all their classes."""
@@ -72,7 +72,7 @@ class LAC(ClassScore):
     .. math:: s(x, y) = 1 - p(y \mid x)
     """
 
-    def __call__(self, probs: np.ndarray, u: Any = 1.0) -> np.ndarray:
+    def __call__(self, probs: np.ndarray, u: Any = 0.0) -> np.ndarray:
         return lac(probs)
 
     def truth(self, cases: Cases, rows: Rows) -> Scored:
@@ -118,8 +118,9 @@ class APS(ClassScore):
     :math:`\rho(y)` is the total probability of the classes that are placed before :math:`y`.
 
     Args:
-        randomized: Whether :math:`u` is uniform on [0, 1], or else 1. It is a hash of the row's
-            inputs, so the same patient always gets the same set.
+        randomized: Whether :math:`u` is uniform on [0, 1]. It is a hash of the row's inputs, so the
+            same patient always gets the same set. Otherwise it is 0: the set then runs up to and
+            including the class that crosses the threshold, and is never empty.
         seed: Chooses the hash.
     """
 
@@ -129,11 +130,11 @@ class APS(ClassScore):
     def __post_init__(self) -> None:
         whole_number("seed", self.seed, least=0)
 
-    def __call__(self, probs: np.ndarray, u: Any = 1.0) -> np.ndarray:
+    def __call__(self, probs: np.ndarray, u: Any = 0.0) -> np.ndarray:
         return _ahead(probs)[0] + np.reshape(u, (-1, 1)) * probs
 
     def uniforms(self, x: np.ndarray) -> Any:
-        return row_uniforms(x, self.seed) if self.randomized else 1.0
+        return row_uniforms(x, self.seed) if self.randomized else 0.0
 
     def bounds(self, schema: Schema) -> tuple[float, float]:
         return 0, 1
@@ -183,7 +184,7 @@ class RAPS(_Penalized):
         super().__post_init__()
         whole_number("free_places", self.free_places, least=0)
 
-    def __call__(self, probs: np.ndarray, u: Any = 1.0) -> np.ndarray:
+    def __call__(self, probs: np.ndarray, u: Any = 0.0) -> np.ndarray:
         mass, count = _ahead(probs)
         excess = np.maximum(count.astype(np.float64) + 1 - self.free_places, 0)
         return mass + np.reshape(u, (-1, 1)) * probs + self.penalty * excess
@@ -204,6 +205,6 @@ class SAPS(_Penalized):
 
     penalty: float = 0.2
 
-    def __call__(self, probs: np.ndarray, u: Any = 1.0) -> np.ndarray:
+    def __call__(self, probs: np.ndarray, u: Any = 0.0) -> np.ndarray:
         count, top, u = _ahead(probs)[1], probs.max(axis=1, keepdims=True), np.reshape(u, (-1, 1))
         return np.where(count == 0, u * top, top + (count - 1 + u) * self.penalty)
