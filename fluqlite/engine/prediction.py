@@ -25,7 +25,7 @@ class Prediction:
         samples: ``probs`` or ``mean`` under each member or draw, along a new first axis.
         aleatoric: Per row, the uncertainty that more data would not remove.
         epistemic: Per row, the uncertainty that it would.
-        sets: Whether each class is in the prediction set, as booleans (rows, classes).
+        sets: Whether each class, or each pixel, is in the prediction set; shaped like ``probs``.
         intervals: The lower and upper end of each prediction interval (rows, 2).
         ood_score: Per row; higher is less familiar.
         unfamiliar: Per row, whether an OOD gate flagged it.

@@ -99,7 +99,9 @@ def intervals(prediction: Prediction, y: np.ndarray, ax: Axes | None = None) -> 
     missed = (truth < low) | (truth > high)
     ax.vlines(place, low, high, color="#b8d4ea", linewidth=1.5)
     ax.scatter(place[~missed], truth[~missed], 7, INK, zorder=2, label="covered")
-    ax.scatter(place[missed], truth[missed], 22, METHOD_COLORS[1], "x", zorder=2, label="missed")
+    ax.scatter(
+        place[missed], truth[missed], 22, METHOD_COLORS[1], marker="x", zorder=2, label="missed"
+    )
     ax.set(xlabel="patients, by predicted value")
     return ax
 

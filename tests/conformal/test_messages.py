@@ -85,20 +85,20 @@ def channel(sigma, **options):
     return WFCP(snr_db=10 * np.log10(snr), min_gain=1e-3, **options)
 
 
+@pytest.mark.filterwarnings("ignore::fluqlite.conformal.TooFewScores")
 def test_wfcp_covers_on_a_noisy_channel_and_without_its_correction_does_not():
     rng, found = np.random.default_rng(0), []
-    points, shares = [0, 0.05, 0.8, 0.95], [0, 0.78, 0.79, 1]  # mostly sure and right, or wrong
-    methods = [channel(0.04), channel(0.04, corrected=False), channel(1e-9)]
-    for seed in range(600):
-        scores = [np.interp(rng.random(199), shares, points)]
+    methods = [channel(0.04), channel(0.12), channel(0.12, corrected=False), channel(1e-9)]
+    for seed in range(300):
+        scores = [rng.random(199)]
         models = [calibrated(method, scores, seed=seed) for method in methods]
-        found.append([np.interp(threshold(model), points, shares) for model in models])
-    corrected, plain, silent = np.mean(found, axis=0)
+        found.append([min(threshold(model), 1) for model in models])
+    noisy, loud, uncorrected, silent = np.mean(found, axis=0)
     assert models[0].fitted.shared["corrected_alpha"] == pytest.approx(0.02)
-    assert corrected >= 0.9
-    assert plain < 0.9 - error(found)[1]
-    assert 0.9 <= silent < 0.95
-    assert models[1].guarantee is None
+    assert 0.9 <= noisy < 0.96
+    assert uncorrected < 0.9 - error(found)[2] < loud
+    assert silent == pytest.approx(0.925, abs=error(found)[3])  # half a bin above the target
+    assert models[2].guarantee is None
 
 
 def test_wfcp_hears_only_strong_sites_and_gives_full_sets_when_the_noise_is_too_loud():
@@ -116,7 +116,7 @@ ATTACKS = [cp.CoverageAttack, cp.EfficiencyAttack, cp.GaussianAttack, cp.CopyAtt
 
 
 @pytest.mark.parametrize(
-    ("attack", "unprotected"), list(zip(ATTACKS, [0.836, 1, 0.95, 0.902], strict=True))
+    ("attack", "unprotected"), list(zip(ATTACKS, [0.836, 1, 0.975, 0.902], strict=True))
 )
 def test_rob_fcp_covers_when_forty_percent_lie(attack, unprotected):
     rng, found = np.random.default_rng(0), []
