@@ -43,7 +43,7 @@ def own_terms(prediction: Prediction, rows: Rows, schema: Schema, per_class: boo
 def _task_terms(prediction: Prediction, rows: Rows, schema: Schema, per_class: bool) -> Terms:
     y, ones, share = rows.y, np.ones(len(rows)), rows.patient_share
     if schema.task == "segmentation":
-        return {"dice": (_patient_dice(prediction.labels, rows), share)}
+        return _mask_terms(prediction, rows)
     if prediction.mean is not None:
         errors = np.abs(prediction.mean - y)
         terms = {"rmse": (errors**2, ones), "mae": (errors, ones)}
@@ -66,9 +66,18 @@ def _task_terms(prediction: Prediction, rows: Rows, schema: Schema, per_class: b
     return terms
 
 
-def _patient_dice(masks: np.ndarray, rows: Rows) -> np.ndarray:
-    """The Dice overlap of all a patient's slices, for each row; two empty masks agree fully."""
-    truth, patient = rows.y.astype(bool), rows.patient
-    both = np.bincount(patient, (masks & truth).sum(axis=(1, 2)))
-    either = np.bincount(patient, masks.sum(axis=(1, 2)) + truth.sum(axis=(1, 2)))
-    return np.where(either > 0, 2 * both / either.clip(1), 1.0)[patient]
+def _mask_terms(prediction: Prediction, rows: Rows) -> Terms:
+    """Each row carries the value of all its patient's slices together."""
+    truth, patient, share = rows.y.astype(bool), rows.patient, rows.patient_share
+
+    def pixels(masks: np.ndarray) -> np.ndarray:
+        return np.bincount(patient, masks.sum(axis=(1, 2)))[patient]
+
+    lesion, found = pixels(truth), prediction.labels
+    either = pixels(found) + lesion
+    # Two empty masks agree fully, and a patient with no lesion has nothing to cover.
+    terms = {"dice": (np.where(either > 0, 2 * pixels(found & truth) / either.clip(1), 1), share)}
+    if prediction.sets is not None:
+        terms["coverage"] = pixels(prediction.sets & truth) / lesion.clip(1), share * (lesion > 0)
+        terms["set_size"] = prediction.sets.sum(axis=(1, 2)), share
+    return terms

@@ -105,6 +105,10 @@ def test_regression_and_segmentation_have_their_own_measures():
     masks, patients = run.predict(rows.x).labels, [rows.ids == p for p in np.unique(rows.ids)]
     dice = np.mean([sklearn.f1_score(rows.y[p].ravel(), masks[p].ravel()) for p in patients])
     assert fq.evaluate(run, federation).loc["north", "dice"] == approx(dice)
+    model = fq.calibrate(run, federation, fq.conformal.RiskControl(0.3))
+    sets, ill = model.predict(rows.x).sets, [p for p in patients if rows.y[p].any()]
+    inside = np.mean([sklearn.recall_score(rows.y[p].ravel(), sets[p].ravel()) for p in ill])
+    assert fq.evaluate(model, federation).loc["north", "coverage"] == approx(inside)
 
 
 def test_missing_rows_and_other_data_are_refused():
