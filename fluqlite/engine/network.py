@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -114,27 +114,11 @@ class Network:
         """Run the network on prepared inputs, on their device, and return the result on the CPU."""
         return self.outputs_of([weights], x)[0]
 
-    def outputs_of(
-        self, members: Iterable[Mapping[str, Tensor]], x: Tensor, dropout: Key | None = None
-    ) -> Tensor:
-        """The outputs under each of several sets of weights, along a new first axis.
-
-        With a ``dropout`` key each member also drops its own random units, the same for all rows.
-        All other layers stay in evaluation mode.
-        """
-        module, results = copy.deepcopy(self.module).to(x.device), []
-
-        def run(number: int, batch: Tensor) -> Tensor:
-            if dropout is not None:
-                for layer in self.seed_dropout(module, (*dropout, number)):
-                    layer.training = layer.across_rows = True
-            return module(batch)
-
+    def outputs_of(self, members: Iterable[Mapping[str, Tensor]], x: Tensor) -> Tensor:
+        """The outputs under each of several sets of weights, along a new first axis."""
+        module = copy.deepcopy(self.module).to(x.device)
         with torch.no_grad(), seeded_torch(self._seed, x.device):
-            for number, weights in enumerate(members):
-                self._load(module, weights)
-                results.append(self._in_batches(partial(run, number), x))
-        return torch.stack(results)
+            return torch.stack([self._in_batches(self._load(module, own), x) for own in members])
 
     def dropout_outputs(self, weights: Mapping[str, Tensor], x: Tensor, passes: int) -> Tensor:
         """The outputs of passes that each drop their own random units, along a new first axis.
@@ -155,10 +139,12 @@ class Network:
         with torch.no_grad(), seeded_torch(self._seed, x.device):
             return self._in_batches(run, x).transpose(0, 1)
 
-    def features(self, weights: Mapping[str, Tensor], x: Tensor) -> Tensor:
-        """The inputs of the network's :attr:`head`, on the CPU."""
+    def features(
+        self, weights: Mapping[str, Tensor], x: Tensor, layer: str | None = None
+    ) -> Tensor:
+        """The inputs of the named layer, by default the network's :attr:`head`, on the CPU."""
         module, seen = self.to_module(weights).to(x.device), []
-        module.get_submodule(self.head).register_forward_pre_hook(
+        module.get_submodule(layer or self.head).register_forward_pre_hook(
             lambda _, given: seen.append(given[0])
         )
 

@@ -13,7 +13,7 @@ from fluqlite.engine.method import About
 from fluqlite.engine.network import Network
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.server import Server
-from fluqlite.models import Architecture, SmallCNN, default_model
+from fluqlite.models import Architecture, SmallCNN, UNet, default_model
 from fluqlite.settings import register
 
 
@@ -41,13 +41,14 @@ class MCDropout(FedAvg):
         status="known-answer test",
         departures="In regression the passes give a mean but no noise.",
     )
-    tasks = ("classification", "regression")
 
     def __post_init__(self) -> None:
         whole_number("passes", self.passes, least=2)
 
     def default_model(self, schema: Schema) -> Architecture:
-        """The usual model, with dropout if it is for images."""
+        """The usual model, with dropout if it has none."""
+        if schema.task == "segmentation":
+            return UNet(dropout=0.3)
         return SmallCNN(dropout=0.3) if schema.is_image else default_model(schema)
 
     async def start(self, server: Server) -> Message:

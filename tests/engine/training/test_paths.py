@@ -219,7 +219,7 @@ def test_dropout_keeps_the_stated_share_and_the_mean():
         return nn.Sequential(layer, nn.Dropout(0.3))
 
     run = fq.train(random_federation(), fq.FedAvg(), model=model, rounds=0)
-    outputs = run.network.outputs_of([run.fitted.shared] * 3000, torch.ones(2, 5), dropout=("a",))
+    outputs = run.network.dropout_outputs(run.fitted.shared, torch.ones(2, 5), 3000)
     assert (outputs == 0).float().mean() == pytest.approx(0.3, abs=0.015)
     assert torch.equal(outputs[:, 0], outputs[:, 1])
     np.testing.assert_allclose(outputs.unique(), [0, 5 / 0.7], rtol=1e-6)
