@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fluqlite.bayes.buffers import buffers_in
+from fluqlite.engine.messages import Message
 from fluqlite.engine.party import Party
 from fluqlite.engine.training.local import LocalTraining
 from fluqlite.engine.training.losses import Loss, class_logits
@@ -36,6 +39,33 @@ class SumGradients(Rule):
         step.memory["sum"].add_(summed.square_() if self.squared else summed)
 
 
+async def gradient_message(
+    party: Party,
+    weights: Mapping[str, Tensor],
+    batch_size: int = 1024,
+    steps: int | None = None,
+    member: int | str = 0,
+) -> Message:
+    """The ``"gradient"`` of the loss summed over a party's rows, and any ``"buffers"`` after it.
+
+    With ``steps`` the gradient is estimated, without bias, from that many batches.
+    """
+    rows = party.tensors()[1].shape[0]
+    batches = -(-rows // batch_size)
+    steps = min(steps or batches, batches)
+    trained = await party.fit(
+        weights,
+        rule=SumGradients(batch_size),
+        memory=SumGradients.memory(party.network.size, rows),
+        local=_gathering(batch_size, steps),
+        member=member,
+    )
+    gradient = trained.memory["sum"]
+    if steps < batches:
+        gradient = gradient * (rows / (steps * batch_size))
+    return {"gradient": gradient} | buffers_in(trained.weights)
+
+
 async def summed_gradient(
     party: Party,
     weights: Mapping[str, Tensor],
@@ -43,20 +73,13 @@ async def summed_gradient(
     steps: int | None = None,
     member: int | str = 0,
 ) -> Tensor:
-    """The gradient of the loss summed over a party's rows.
+    """The gradient of :func:`gradient_message` alone."""
+    return (await gradient_message(party, weights, batch_size, steps, member))["gradient"]
 
-    With ``steps`` it is estimated, without bias, from that many batches.
-    """
-    rows = len(party.tensors()[1])
-    steps = min(steps or rows, -(-rows // batch_size))
-    trained = await party.fit(
-        weights,
-        rule=SumGradients(batch_size),
-        memory=SumGradients.memory(party.network.size, rows),
-        local=LocalTraining(batch_size=batch_size, momentum=0, steps=steps),
-        member=member,
-    )
-    return trained.memory["sum"] * (rows / min(rows, steps * batch_size))
+
+@cache
+def _gathering(batch_size: int, steps: int | None = None) -> LocalTraining:
+    return LocalTraining(batch_size=batch_size, momentum=0, steps=steps)
 
 
 @dataclass(frozen=True)
@@ -75,6 +98,14 @@ class FisherProbe(Loss):
         return (logits * (probe - probs * probe.sum(dim=1, keepdim=True))).sum(dim=1)
 
 
+def fisher_batch_size(rows: int, batches: int, weights: Mapping[str, Tensor]) -> int:
+    """The batch size that divides a federation's rows into about that many batches.
+
+    The estimate's relative error is then about the root of 2 / ``batches``. BatchNorm needs 16.
+    """
+    return min(64, max(16 if "buffers" in weights else 1, rows // batches))
+
+
 async def fisher_diagonal(
     party: Party, weights: Mapping[str, Tensor], batch_size: int = 8, member: int | str = 0
 ) -> Tensor:
@@ -91,7 +122,7 @@ async def fisher_diagonal(
         rule=SumGradients(batch_size, squared=True),
         memory=SumGradients.memory(party.network.size, len(x)),
         loss=FisherProbe(classification),
-        local=LocalTraining(batch_size=batch_size, momentum=0),
+        local=_gathering(batch_size),
         data=(x, torch.from_numpy(signs)),
         member=f"fisher {member}",
     )

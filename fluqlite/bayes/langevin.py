@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from fluqlite.bayes.gaussian import Gaussian
+from fluqlite.data.schema import Schema
+from fluqlite.engine.training.local import LocalTraining
 from fluqlite.engine.training.rules import Rule, Step
+
+
+def langevin_training(schema: Schema, steps: int) -> LocalTraining:
+    """Default settings for Langevin steps. Without momentum they can be longer than FedAvg's."""
+    lr = 0.02 if schema.task == "regression" else 0.1 if schema.is_image else 0.2
+    return LocalTraining(steps=steps, batch_size=32 if schema.is_image else 128, lr=lr, momentum=0)
 
 
 def langevin_move(gradient: Tensor, step_size: Tensor | float, noise: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Variational steps for a Gaussian over the weights, by drawing them as mean + spread * noise."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -22,6 +23,24 @@ def from_trainable(parameters: Tensor) -> Gaussian:
     return Gaussian.from_moments(mean, softplus(rho))
 
 
+def drawn(parameters: Tensor, noise: Tensor) -> Tensor:
+    """The weights that standard normal ``noise`` stands for under a trainable vector."""
+    mean, rho = parameters.chunk(2, dim=-1)
+    return mean.addcmul(softplus(rho), noise)
+
+
+def variational_gradient(
+    parameters: Tensor, gradient: Tensor, memory: Mapping[str, Tensor]
+) -> Tensor:
+    """The gradient of :class:`Variational`'s objective, from the mean loss's at one draw."""
+    precision, shift, rows = (memory[name] for name in ("precision", "shift", "rows"))
+    mean, rho = parameters.chunk(2, dim=-1)
+    std = softplus(rho)
+    by_mean = gradient.addcdiv(precision * mean - shift, rows)
+    by_std = (gradient * memory["noise"]).addcdiv_(precision * std - 1 / std, rows)
+    return torch.cat([by_mean, by_std.mul_(rho.sigmoid())], dim=-1)
+
+
 @dataclass(frozen=True)
 class Variational(Rule):
     r"""Descends :math:`E_q[\text{mean loss}] + \mathrm{KL}(q \,\|\, \text{prior}) / n`.
@@ -37,17 +56,11 @@ class Variational(Rule):
         return {**prior.message(), "rows": torch.tensor([float(rows)]), "noise": noise}
 
     def weights(self, step: Step) -> Tensor:
-        mean, rho = step.parameters.chunk(2, dim=-1)
-        return mean.addcmul(softplus(rho), step.memory["noise"].copy_(step.normal()))
+        return drawn(step.parameters, step.memory["noise"].copy_(step.normal()))
 
     def gradient(self, step: Step) -> Tensor:
         """The objective's gradient with respect to the trained vector."""
-        precision, shift, rows = (step.memory[name] for name in ("precision", "shift", "rows"))
-        mean, rho = step.parameters.chunk(2, dim=-1)
-        std = softplus(rho)
-        by_mean = step.gradient.addcdiv(precision * mean - shift, rows)
-        by_std = (step.gradient * step.memory["noise"]).addcdiv_(precision * std - 1 / std, rows)
-        return torch.cat([by_mean, by_std.mul_(rho.sigmoid())], dim=-1)
+        return variational_gradient(step.parameters, step.gradient, step.memory)
 
     def update(self, step: Step) -> None:
         step.descend(self.gradient(step))
