@@ -53,7 +53,7 @@ class QLSD(FederatedSGLD):
         memory: Whether to keep :math:`h_k`. Without it this is the paper's plain QLSD.
     """
 
-    levels: int = 32
+    levels: int = 127
     memory: bool = True
     about = About(
         name="qlsd",

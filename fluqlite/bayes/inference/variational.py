@@ -42,6 +42,7 @@ class FederatedVI(Lockstep):
         initial_std: The spread that every weight starts with.
     """
 
+    prior_std: float = 0.4
     initial_std: float = 0.02
     about = About(
         name="federated-vi",

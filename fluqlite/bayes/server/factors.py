@@ -11,7 +11,6 @@ from fluqlite.bayes.posterior import PosteriorMethod, gaussian_state
 from fluqlite.checks import in_range
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import Fitted
-from fluqlite.engine.network import Weights
 from fluqlite.engine.server import Server
 from fluqlite.engine.site import Site
 
@@ -38,7 +37,7 @@ class SiteFactors(PosteriorMethod):
 
     async def round(self, server: Server, state: Message) -> Message:
         damping = self.damping or 1 / len(server.selected)
-        told = {"damping": damping, "rows": sum(server.sizes.values())}
+        told = {"damping": damping, "all_rows": sum(server.sizes.values())}
         replies = await server.ask(self.update, state | told)
         q = Gaussian.from_message(state)
         for reply in replies.values():
@@ -51,8 +50,8 @@ class SiteFactors(PosteriorMethod):
         factor = Gaussian.from_message(site.state) if "shift" in site.state else q**0
         cavity = q / factor
         # Only the first message has weights: a network cannot start from the prior's mean of 0.
-        start = {"parameters": message.get("parameters", q.mean)} | buffers_in(message)
-        tilted, buffers = await self.refit(site, start, q, cavity, message["rows"])
+        start = Gaussian.from_moments(message.get("parameters", q.mean), message.get("std", q.std))
+        tilted, buffers = await self.refit(site, message, start, cavity)
         # Noise must not give a factor negative precision, which could leave a cavity improper.
         precision = torch.maximum(tilted.precision, cavity.precision)
         change = (Gaussian(precision, precision * tilted.mean) / q) ** message["damping"]
@@ -61,7 +60,7 @@ class SiteFactors(PosteriorMethod):
 
     @abstractmethod
     async def refit(
-        self, site: Site, start: Weights, q: Gaussian, cavity: Gaussian, all_rows: int
+        self, site: Site, message: Message, start: Gaussian, cavity: Gaussian
     ) -> tuple[Gaussian, Message]:
         """A Gaussian close to the cavity times the site's likelihood, and the new buffers."""
 

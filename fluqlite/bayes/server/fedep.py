@@ -19,7 +19,7 @@ from fluqlite.data.schema import Schema, Task
 from fluqlite.engine.batching import together
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import About
-from fluqlite.engine.network import Network, Weights
+from fluqlite.engine.network import Network
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.site import Site
 from fluqlite.engine.training.local import LocalTraining
@@ -72,21 +72,22 @@ class FedEP(SiteFactors):
         return without_decay(super().default_training(schema, rows))
 
     async def refit(
-        self, site: Site, start: Weights, q: Gaussian, cavity: Gaussian, all_rows: int
+        self, site: Site, message: Message, start: Gaussian, cavity: Gaussian
     ) -> tuple[Gaussian, Message]:
         weight, local = self.likelihood_weight(site), without_decay(site.local)
         if self.inference == "sampling":
-            return await self._sample(site, start, q, cavity)
+            return await self._sample(site, buffers_in(message), start, cavity)
         memory = UnderPrior.memory(cavity, site.size * weight, local.lr)
-        mode = (await site.fit(start, rule=UnderPrior(), memory=memory, local=local)).weights
+        weights = {"parameters": start.mean} | buffers_in(message)
+        mode = (await site.fit(weights, rule=UnderPrior(), memory=memory, local=local)).weights
         fisher = await fisher_diagonal(
-            site, mode, fisher_batch_size(all_rows, _FISHER_BATCHES, mode)
+            site, mode, fisher_batch_size(message["all_rows"], _FISHER_BATCHES, mode)
         )
         precision = cavity.precision + weight * fisher
         return Gaussian(precision, precision * mode["parameters"]), buffers_in(mode)
 
     async def _sample(
-        self, site: Site, start: Weights, q: Gaussian, cavity: Gaussian
+        self, site: Site, buffers: Message, start: Gaussian, cavity: Gaussian
     ) -> tuple[Gaussian, Message]:
         steps = site.local.step_count(site.size)
         draws = min(_DRAWS_PER_CHAIN, -(-steps // 2))
@@ -94,10 +95,9 @@ class FedEP(SiteFactors):
         rule = Langevin(burn_in=steps - draws * thin, thin=thin)
         memory = Langevin.memory(cavity, site.size * self.likelihood_weight(site), draws)
         # Chains that start spread out like q need not first diffuse to its width.
-        spread = Gaussian.from_moments(start["parameters"], q.std)
         runs = await together(
-            site.fit(start | {"parameters": position}, rule=rule, memory=memory, member=number)
-            for number, position in enumerate(spread.sample(site.rng("starts"), self.chains))
+            site.fit(buffers | {"parameters": position}, rule=rule, memory=memory, member=number)
+            for number, position in enumerate(start.sample(site.rng("starts"), self.chains))
         )
         std, mean = torch.std_mean(torch.cat([run.memory["draws"] for run in runs]), dim=0)
         return Gaussian.from_moments(mean, std), buffers_in(runs[0].weights)

@@ -42,6 +42,7 @@ class FedPPD(PosteriorMethod):
         student_lr: The student's learning rate as a multiple of the teacher's.
     """
 
+    prior_std: float = 0.4
     draws: int = 4
     student_lr: float = 1.0
     about = About(

@@ -196,7 +196,7 @@ class PredictiveBayes(PredictiveMixture):
         if not self.distil_epochs:
             return Fitted(blend)
         x, _ = server.tensors()
-        probs = self.predict(server.network, blend, x, "classification").probs
+        probs = super().predict(server.network, blend, x, "classification").probs
         local = replace(default_training(server.schema, len(x)), epochs=self.distil_epochs)
         student = await distil(server, state, torch.from_numpy(probs), local=without_decay(local))
         return Fitted(student.weights | {"beta": blend["beta"]})

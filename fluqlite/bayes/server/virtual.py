@@ -21,13 +21,16 @@ from fluqlite.checks import in_range
 from fluqlite.data.schema import Schema, Task
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import About, Fitted
-from fluqlite.engine.network import Network, Weights
+from fluqlite.engine.network import Network
 from fluqlite.engine.prediction import Prediction
 from fluqlite.engine.server import Server
 from fluqlite.engine.site import Site
 from fluqlite.engine.training.local import LocalTraining
 from fluqlite.engine.training.rules import Step
 from fluqlite.settings import register
+
+# A deep network learns nothing through noise as large as the prior's.
+_DEEP_START_STD = 0.03
 
 
 def head_span(network: Network) -> tuple[int, int]:
@@ -103,6 +106,12 @@ class Virtual(SiteFactors):
         lr = 0.003 if schema.is_image else 0.01
         return replace(langevin_training(schema, steps=30), optimizer="adam", lr=lr)
 
+    async def start(self, server: Server) -> Message:
+        state = await super().start(server)
+        if server.network.is_convolutional and not server.earlier:
+            return state | {"std": min(_DEEP_START_STD, self.prior_std)}
+        return state
+
     def _span(self, network: Network) -> tuple[int, int]:
         return head_span(network) if self.private_std else (0, 0)
 
@@ -111,14 +120,13 @@ class Virtual(SiteFactors):
         return Gaussian.centred(stop - start, self.private_std)
 
     async def refit(
-        self, site: Site, start: Weights, q: Gaussian, cavity: Gaussian, all_rows: int
+        self, site: Site, message: Message, start: Gaussian, cavity: Gaussian
     ) -> tuple[Gaussian, Message]:
         size, private_prior = site.network.size, self._private_prior(site.network)
-        shared = Gaussian.from_moments(start["parameters"], q.std)
         private = Gaussian.from_message(site.state.get("private", private_prior.message()))
         rows = site.size * self.likelihood_weight(site)
         trained = await site.fit(
-            start | {"parameters": to_trainable(_joined(shared, private))},
+            {"parameters": to_trainable(_joined(start, private))} | buffers_in(message),
             rule=WithPrivate(*self._span(site.network)),
             memory=WithPrivate.memory(_joined(cavity, private_prior), rows),
             local=without_decay(site.local),

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import groupby
 
 import torch
 
@@ -22,6 +23,8 @@ _ACCELERATOR_STACK_VALUES = 1 << 27
 # One job per core pays unless the longest job is more than this share of all the work.
 _LONGEST_SHARE = 0.75
 _NARROW_BATCH = 32
+# Padded rows times parameters that cost less per step than one more stack does.
+_CHEAP_PADDING = 1 << 20
 
 
 class Trainer:
@@ -61,7 +64,8 @@ class Trainer:
         done = dict(zip(singles, self._train_singly(singles), strict=True))
         self._earlier_batches, self._batches = self._batches, {}
         for group in groups.values():
-            done.update(zip(group, self._train_group(group), strict=True))
+            for alike in _by_width(group):
+                done.update(zip(alike, self._train_group(alike), strict=True))
         return [done[job] for job in jobs]
 
     def _stack(self, network: Network) -> DenseStack | None:
@@ -74,10 +78,8 @@ class Trainer:
         stack = self._stack(job.network)
         if stack is None:
             return None
-        # Batches are padded to the widest, so very different widths train apart.
-        width = (max(_batch_rows(job), _NARROW_BATCH) - 1).bit_length()
         memory = tuple((name, values.shape) for name, values in job.memory.items())
-        return stack.signature, job.local, job.round, job.loss, job.rule, memory, width
+        return stack.signature, job.local, job.round, job.loss, job.rule, memory
 
     def _train_group(self, jobs: list[Job]) -> Iterator[Trained]:
         first, stack = jobs[0], self._stack(jobs[0].network)
@@ -133,6 +135,21 @@ class Trainer:
 
 def _batch_rows(job: Job) -> int:
     return min(job.local.batch_size, job.rows)
+
+
+def _by_width(jobs: list[Job]) -> list[list[Job]]:
+    """Batches are padded to the widest, so very different widths train apart if that saves work."""
+    groups: list[list[Job]] = []
+    size = max(jobs[0].network.size, 256)  # a row has a cost however small the network is
+    for _, run in groupby(
+        jobs, lambda job: (max(_batch_rows(job), _NARROW_BATCH) - 1).bit_length()
+    ):
+        alike = list(run)
+        if groups and len(alike) * _batch_rows(groups[-1][0]) * size <= _CHEAP_PADDING:
+            groups[-1] += alike
+        else:
+            groups.append(alike)
+    return groups
 
 
 def _is_heavy(job: Job, together: float = 1) -> bool:
