@@ -44,7 +44,7 @@ def search() -> None:
 def _consensus(dataset: str, seed: int, model: str) -> pd.DataFrame:
     """The same sites' draws, averaged as weights and as predictions, on validation rows."""
     federation, method = fq.datasets.load(dataset, seed=seed), bayes.ConsensusMonteCarlo()
-    options = {"seed": seed, "model": fq.models.LogisticRegression() if model == "linear" else None}
+    network = fq.models.LogisticRegression() if model == "linear" else None
     # With this prior, the mixture's sites run the very chains that the consensus combines.
     std = method.prior_std * len(federation.sites) ** 0.5
     methods = {
@@ -52,7 +52,9 @@ def _consensus(dataset: str, seed: int, model: str) -> pd.DataFrame:
         "weights_averaged": method,
         "predictions_averaged": bayes.PredictiveMixture(prior_std=std, draws=method.draws),
     }
-    runs = {name: fq.train(federation, own, **options) for name, own in methods.items()}
+    runs = {
+        name: fq.train(federation, own, model=network, seed=seed) for name, own in methods.items()
+    }
     tables = {name: fq.evaluate(run, federation, "validation") for name, run in runs.items()}
     return pd.DataFrame([{name: table["auroc"]["overall"] for name, table in tables.items()}])
 

@@ -122,7 +122,7 @@ def laplace_moments(model: Calibrated) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _split(seed: int, iid: bool = False) -> tuple[fq.Federation, fq.Run, np.ndarray]:
-    dealt = {"sites": 4, "partition": fq.IID()} if iid else {}
+    dealt: dict[str, Any] = {"sites": 4, "partition": fq.IID()} if iid else {}
     federation = fq.datasets.load("heart", seed=seed, **dealt)
     start = fq.train(federation, fq.FedAvg(), model=one_logit(federation), rounds=0)
     pooled = federation.pooled("train")
@@ -131,23 +131,26 @@ def _split(seed: int, iid: bool = False) -> tuple[fq.Federation, fq.Run, np.ndar
 
 def _measure(method: str, seed: int) -> pd.DataFrame:
     federation, start, reference = _split(seed, "shuffled" in method)
-    began, model = time.process_time(), None
+    began, pooled = time.process_time(), federation.pooled("train")
+
+    def row(mean: np.ndarray, std: np.ndarray, model: fq.Predictor | None = None) -> pd.DataFrame:
+        seconds = time.process_time() - began
+        cost = {"bytes": model.ledger.total(), "cpu_seconds": seconds} if model else {}
+        return pd.DataFrame([errors(mean, std, reference) | cost])
+
+    if method == "Laplace":
+        laplace = fq.calibrate(start, federation, fq.bayes.LastLayerLaplace(refit=True))
+        return row(*laplace_moments(laplace), laplace)
+    run = None
     if method in RECIPES:
         recipe, local = RECIPES[method]
-        model = fq.train(federation, recipe, model=start.model, local=local, seed=seed, workers=1)
-        draws = fq.bayes.posterior_draws(model, 100_000)
-    elif method.startswith("Consensus"):
-        draws = consensus(torch.from_numpy(site_draws(start, federation, 10_000, seed))).numpy()
+        run = fq.train(federation, recipe, model=start.model, local=local, seed=seed, workers=1)
+        draws = fq.bayes.posterior_draws(run, 100_000)
     elif method == "Second reference":
-        pooled = federation.pooled("train")
         draws = reference_draws(design(start, pooled), pooled.y, seed=seed + 1000)
-    if method == "Laplace":
-        model = fq.calibrate(start, federation, fq.bayes.LastLayerLaplace(refit=True))
-    moments = laplace_moments(model) if method == "Laplace" else (draws.mean(0), draws.std(0))
-    cost = (
-        {"bytes": model.ledger.total(), "cpu_seconds": time.process_time() - began} if model else {}
-    )
-    return pd.DataFrame([errors(*moments, reference) | cost])
+    else:
+        draws = consensus(torch.from_numpy(site_draws(start, federation, 10_000, seed))).numpy()
+    return row(draws.mean(axis=0), draws.std(axis=0), run)
 
 
 def main() -> None:
