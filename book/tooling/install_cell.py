@@ -19,7 +19,8 @@ from importlib.metadata import distributions
 _needs = {{
 {needs}
 }}
-_have = {{str(d.name).lower().replace("_", "-"): d.version for d in [*distributions()][::-1]}}
+_found = reversed(list(distributions()))
+_have = {{str(d.name).lower().replace("_", "-"): d.version for d in _found}}
 _missing = [spec for name, spec in _needs.items() if name not in _have]
 if None in _missing:
     raise ModuleNotFoundError(
@@ -27,7 +28,8 @@ if None in _missing:
         "Run `pip install .` in a copy of the project, then run this cell again."
     )
 if _missing:
-    _keep = [f"{{n}}=={{_have[n]}}" for n in ("numpy", "torch", "torchvision") if n in _have]
+    _held = ("numpy", "torch", "torchvision")
+    _keep = [f"{{name}}=={{_have[name]}}" for name in _held if name in _have]
     _pip = [sys.executable, "-m", "pip", "install", "--quiet", *_missing, *_keep]
     _result = subprocess.run(_pip, capture_output=True, text=True)
     if _result.returncode:
