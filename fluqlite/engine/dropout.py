@@ -9,17 +9,15 @@ from fluqlite.engine.training.inspection import sequential_layers
 _LEVELS = 1 << 16
 
 
-def draw_levels(rng: np.random.Generator, rows: int, width: int) -> np.ndarray:
-    """Draw 16 random bits per unit. Rows drawn together equal the same rows drawn one by one."""
+def draw_kept(rng: np.random.Generator, rows: int, width: int, p: float) -> np.ndarray:
+    """Draw a byte per unit, 1 if it is kept. Rows drawn together equal rows drawn one by one."""
     words = rng.bit_generator.random_raw((rows, -(-width // 4)))
-    return words.view(np.uint16)[:, :width]
+    return (words.view(np.uint16)[:, :width] >= min(round(p * _LEVELS), _LEVELS - 1)).view(np.uint8)
 
 
-def mask_from_levels(levels: np.ndarray, p: float, device: torch.device) -> Tensor:
+def to_mask(kept: Tensor, p: float) -> Tensor:
     """Return 0 for each dropped unit and ``1 / (1 - p)`` for each kept one."""
-    kept = levels >= min(round(p * _LEVELS), _LEVELS - 1)
-    scale = 1 / (1 - p) if p < 1 else 0.0
-    return torch.from_numpy(kept.view(np.uint8)).to(device, torch.float32).mul_(scale)
+    return kept.float().mul_(1 / (1 - p) if p < 1 else 0.0)
 
 
 class StreamDropout(nn.Dropout):
@@ -38,8 +36,8 @@ class StreamDropout(nn.Dropout):
             raise RuntimeError("This dropout layer is in training mode but has no random stream.")
         shape = input.shape[:2] + (1,) * (input.ndim - 2) if self.whole_channels else input.shape
         rows = 1 if self.across_rows else shape[0]
-        levels = draw_levels(self.rng, rows, torch.Size(shape[1:]).numel())
-        return input * mask_from_levels(levels, self.p, input.device).view(rows, *shape[1:])
+        kept = torch.from_numpy(draw_kept(self.rng, rows, torch.Size(shape[1:]).numel(), self.p))
+        return input * to_mask(kept.to(input.device), self.p).view(rows, *shape[1:])
 
 
 def replace_dropout(module: nn.Module) -> None:

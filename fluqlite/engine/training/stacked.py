@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fluqlite.engine.dropout import StreamDropout, draw_levels, mask_from_levels
+from fluqlite.engine.dropout import StreamDropout, draw_kept, to_mask
 from fluqlite.engine.training.dense import DenseStack
 from fluqlite.engine.training.dense_layers import Dropout, Layer
 from fluqlite.engine.training.jobs import Job, Trained
@@ -65,7 +66,7 @@ class StackedWorker:
                     take_step = progress.select(slice(active))
                     dropouts = [layer for layer in layers if isinstance(layer, Dropout)]
                 for dropout, mask in zip(dropouts, masks, strict=True):
-                    dropout.mask = mask
+                    dropout.mask = to_mask(mask, cast(float, dropout.module.p))
                 take_step(index, partial(_fill_gradient, layers, jobs[0].loss, x, y, share))
         return progress.results()
 
@@ -91,10 +92,11 @@ class StackedWorker:
         parts = [x, batches.y.index_select(0, rows).unflatten(0, shape), stretch.share]
         for number, rngs in streams.items():
             layer = self._stack.layers[number]
-            draws = zip(rngs, stretch.counts, strict=False)
-            levels = np.concatenate([draw_levels(rng, n, layer.width) for rng, n in draws])
-            by_feature = np.ascontiguousarray(levels.take(stretch.drawn, axis=0).swapaxes(1, 2))
-            parts.append(mask_from_levels(by_feature, layer.module.p, device))  # type: ignore[arg-type]
+            draws, p = zip(rngs, stretch.counts, strict=False), cast(float, layer.module.p)
+            # Bytes until their step: fresh memory for a whole stretch of floats is slow to touch.
+            kept = np.concatenate([draw_kept(rng, n, layer.width, p) for rng, n in draws])
+            by_feature = np.ascontiguousarray(kept.take(stretch.drawn, axis=0).swapaxes(1, 2))
+            parts.append(torch.from_numpy(by_feature).to(device))
         return zip(stretch.active, *(part.split(stretch.active) for part in parts), strict=True)
 
 
