@@ -14,10 +14,22 @@ from fluqlite.engine.calibration import Calibrator, Inputs
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import ALL_TASKS, About, Fitted
 from fluqlite.engine.prediction import Prediction
+from fluqlite.engine.predictor import Predictor
 from fluqlite.engine.query import Query
 from fluqlite.engine.site import Site
 from fluqlite.metrics.tally import Tally, at_rank, merge, tally, total
 from fluqlite.settings import register
+
+_BOTH_DISTANCES = Combined((Mahalanobis(), InputDistance()))
+
+
+def _has_features(model: Predictor) -> bool:
+    """Whether the global model has one vector of features per row, which not all methods do."""
+    try:
+        model.features(np.zeros((2, *model.schema.shape)))
+    except ValueError:
+        return False
+    return model.schema.task in Mahalanobis.tasks
 
 
 @register
@@ -35,7 +47,7 @@ class OODGate(Calibrator):
 
     Args:
         score: What to threshold. By default ``Combined((Mahalanobis(), InputDistance()))``, or for
-            masks ``InputDistance()``.
+            a model with no features ``InputDistance()``.
         false_alarms: The share :math:`\alpha`.
         per_site: Whether each site with enough validation patients gets its own threshold, so
             that the share holds there.
@@ -60,14 +72,15 @@ class OODGate(Calibrator):
         in_range("false_alarms", self.false_alarms, above=0, below=1)
 
     def check(self, schema: Schema, has_public: bool) -> None:
-        self._score(schema).check(schema.task)
+        if self.score:
+            self.score.check(schema.task)
 
-    def _score(self, schema: Schema) -> OODScore:
-        both = Combined((Mahalanobis(), InputDistance()))
-        return self.score or (InputDistance() if schema.task == "segmentation" else both)
+    def _score(self, state: Message) -> OODScore:
+        return self.score or (_BOTH_DISTANCES if state["has_features"] else InputDistance())
 
     async def fit(self, query: Query) -> Fitted:
-        state = {"score": await self._score(query.schema).fit(query)}
+        state: Message = {} if self.score else {"has_features": _has_features(query.model)}
+        state["score"] = await self._score(state).fit(query)
         replies = await query.ask(self.count_scores, state, finite=False)
         tallies = {name: counted for name, counted in replies.items() if total(counted)}
         if not tallies:
@@ -102,5 +115,5 @@ class OODGate(Calibrator):
     def _scores(self, state: Message, prediction: Prediction, inputs: Inputs) -> np.ndarray:
         """A row so extreme that its score overflows is as unfamiliar as can be."""
         with np.errstate(over="ignore", invalid="ignore"):
-            scores = self._score(inputs.model.schema).of(state["score"], prediction, inputs)
+            scores = self._score(state).of(state["score"], prediction, inputs)
         return np.where(np.isnan(scores), np.inf, scores)

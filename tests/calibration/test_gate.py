@@ -48,12 +48,12 @@ def test_a_models_own_scores_are_passed_on_and_missing_ones_refused():
     members = joint.predict(x).samples
     information = entropy(members.mean(axis=0), axis=1) - entropy(members, axis=2).mean(axis=0)
     assert again.ood_score == approx(information, abs=1e-9)
-    assert gate(federation, c.InputDistance(), ensemble).predict(10 * x).unfamiliar.mean() > 0.9
+    assert gate(federation, model=ensemble).predict(10 * x).unfamiliar.mean() > 0.9
     for score, model, problem in (
         (c.MutualInformation(), None, "epistemic part"),
         (c.OwnScore(), None, "its own ood_score"),
         (c.Energy(), joint, "try Entropy"),
-        (None, ensemble, "InputDistance"),
+        (c.Mahalanobis(), ensemble, "InputDistance"),
     ):
         with pytest.raises(ValueError, match=problem):
             gate(federation, score, model)
