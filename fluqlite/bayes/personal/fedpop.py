@@ -93,7 +93,8 @@ class FedPop(Method):
         decay = server.local.weight_decay * sum(server.sizes.values()) / len(server.sites)
         mean = heads.mean(dim=0) / (1 + decay * state["spread"] ** 2)
         within = sum(reply["scatter"] for reply in replies.values()) / len(replies)
-        spread = (within + (heads - mean).square().mean().item()) ** 0.5
+        # The new mean has absorbed some of the draws' noise, so scatter about it would be too low.
+        spread = (within + (heads - state["parameters"][places]).square().mean().item()) ** 0.5
         weights = average_weights(replies)
         weights["parameters"][places] = mean
         return weights | {"spread": spread if self.learn_spread else state["spread"]}
