@@ -6,11 +6,14 @@ methods kept their first settings. ``test`` scores every method's defaults on te
 
 import argparse
 
+import pandas as pd
+
 from fluqlite import bayes
 from fluqlite.baselines import FineTuning
 from fluqlite.engine.method import Method
 from fluqlite.engine.training.local import LocalTraining
-from fluqlite.studies.bayes_tables import compare, summarize
+from fluqlite.studies.bayes_tables import TABLES, compare, summarize
+from fluqlite.studies.store import results
 
 DEFAULTS: dict[str, Method] = {
     "fine-tuning": FineTuning(),
@@ -23,6 +26,14 @@ DEFAULTS: dict[str, Method] = {
     "searched weights": bayes.SearchedWeights(),
     "federated Thompson": bayes.FederatedThompson(),
 }
+PERSONAL = ["FedAvg", "fine-tuning", "pFedBayes", "FedPop", "MetaVD", "UM-pFSSL"]
+_COLUMNS = {
+    "accuracy": "accuracy",
+    "auroc": "AUROC",
+    "nll": "NLL",
+    "ece": "ECE",
+    "ood_auroc": "OOD",
+}
 METAVD = {
     f"MetaVD kl_weight={weight} variance_lr={lr}": bayes.MetaVD(weight, variance_lr=lr)
     for weight in (0.1, 0.3)
@@ -34,6 +45,15 @@ UMPFSSL = {
     }
     for epochs, decay in ((2, 1.0), (1, 1.0), (2, 0.9))
 }
+
+
+def stored_summary(methods: list[str]) -> pd.DataFrame:
+    """These methods' stored test results, as means over the seeds, rounded for reading."""
+    means = summarize(results("bayes_site_test"))
+    means = means.loc[[(table, name) for table in TABLES for name in methods]]
+    cost = {"MB": (means["bytes"] / 1e6).round(1), "CPU s": means["cpu_seconds"].round(2)}
+    table = means[list(_COLUMNS)].rename(columns=_COLUMNS).round(3).assign(**cost)
+    return table.rename_axis([None, None])
 
 
 def main() -> None:
