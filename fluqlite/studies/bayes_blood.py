@@ -109,10 +109,14 @@ def score(recipe: Recipe, federation: Federation, seed: int, split: Split, cache
 
 
 def best_recipes() -> list[Recipe]:
-    """The recipe with the lowest validation NLL, of each method that is tested."""
+    """The recipe with the lowest validation NLL, of each method that is tested.
+
+    The plain FedAvg runs that they start from are added, which shows what the adaptation did.
+    """
     best = results("bayes_blood_search").sort_values("nll").drop_duplicates("method")
     best = best[best["method"].isin(TESTED)]
-    return [recipe for recipe in RECIPES if recipe.cell["recipe"] in set(best["recipe"])]
+    chosen = [recipe for recipe in RECIPES if recipe.cell["recipe"] in set(best["recipe"])]
+    return chosen + [replace(recipe, adapt=None) for recipe in chosen]
 
 
 def main() -> None:
