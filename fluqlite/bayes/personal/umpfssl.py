@@ -43,7 +43,7 @@ class UMPFSSL(MCDropout):
     Args:
         passes: The dropout masks per prediction.
         labelled: The share of training patients whose labels are read, or pairs of a site and its
-            share; sites that are not named read all. :meth:`is_labelled` says which patients.
+            share; sites that are not named read all. ``is_labelled`` says which patients.
         helpers: The length of a site's list, itself included.
         trials: The other sites that it tries in each of the first ``search_rounds`` rounds.
         search_rounds: After these the lists stay as they are.
@@ -65,7 +65,7 @@ class UMPFSSL(MCDropout):
             "Every helper is refreshed in every round."
         ),
     )
-    tasks = ("classification",)  # type: ignore[assignment]
+    tasks = ("classification",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
