@@ -59,7 +59,8 @@ class DensityRatio(Reweighting):
     a Gaussian for each predicted class, fitted to site k's training inputs without their labels,
     and :math:`\pi_j` is site j's share of the calibration patients. Thresholds are then those of
     :class:`Weighted`. Coverage is near :math:`1 - \alpha` at each site if the densities are right
-    and the same features mean the same label everywhere. With no site named, all weights are 1.
+    and the same features mean the same label everywhere. With no site named, or for one that
+    has no predicted class with 5 training patients, all weights are 1.
 
     Args:
         alpha: The allowed miscoverage.
@@ -106,7 +107,8 @@ class DensityRatio(Reweighting):
             for target in range(len(fitted) + 1)
         ]
         self.warn_if_few(states[-1]["patients"])
-        return Fitted(densities | states[-1], dict(zip(fitted, states, strict=False)))
+        personal = {n: states[t] for t, n in enumerate(fitted) if fitted[n]["moments"].any()}
+        return Fitted(densities | states[-1], personal)
 
     async def principal_components(self, query: Query) -> Message:
         """The centre of all sites' features, and their leading axes scaled to unit variance."""
@@ -178,7 +180,7 @@ class DensityRatio(Reweighting):
 
     def guarantee(self, fitted: Fitted) -> str:
         return (
-            f"{self.promise(fitted, 'about')}, at each site when it is named, if the same features "
-            "mean the same label at all sites. The densities are estimated, so this is not an "
-            "exact guarantee."
+            f"{self.promise(fitted, 'about')}, at each named site that has enough training "
+            "patients, if the same features mean the same label at all sites. The densities are "
+            "estimated, so this is not an exact guarantee."
         )

@@ -9,6 +9,7 @@ from fluqlite.checks import in_range
 from fluqlite.conformal.calibrator import Conformal
 from fluqlite.conformal.ranks import patients_in, weighted_thresholds_of
 from fluqlite.conformal.scope import Scope
+from fluqlite.data.preprocessing import MIN_PATIENTS
 from fluqlite.data.schema import Schema
 from fluqlite.engine.messages import Message
 from fluqlite.engine.method import About, Fitted
@@ -31,6 +32,10 @@ def discrete_gaussian(scale: float, size: int, rng: np.random.Generator) -> np.n
     return rng.choice(support, size, p=softmax(-0.5 * (support / scale) ** 2))
 
 
+def _shares(counts: np.ndarray) -> np.ndarray:
+    return counts / counts.sum()
+
+
 @register
 @dataclass(frozen=True)
 class DPFedCP(Conformal):
@@ -41,8 +46,8 @@ class DPFedCP(Conformal):
     :math:`\hat P_k` comes from site k's noisy counts of training labels, floored at 1, and
     :math:`\pi_j` is site j's share of the calibration patients. Site k's threshold for each class
     is then that of :class:`Weighted`. Coverage is near :math:`1 - \alpha` at each site, even one
-    with no calibration rows, if each class looks the same at all sites. With no site named, all
-    weights are 1.
+    with no calibration rows, if each class looks the same at all sites. With no site named, or for
+    one with fewer than 5 training patients, all weights are 1.
 
     Noise of scale :math:`\sigma` makes one release of counts :math:`1 / (2 \sigma^2)`-zCDP for
     each patient in them, but only towards someone who does not know the seed.
@@ -83,19 +88,19 @@ class DPFedCP(Conformal):
 
     async def find_thresholds(self, query: Query, told: Message) -> Fitted:
         replies = await query.ask(self.count_labels)
-        if not any(reply["has_rows"] for reply in replies.values()):
+        mixes = {name: _shares(reply["labels"]) for name, reply in replies.items() if reply}
+        if not mixes:
             raise ValueError(
-                "DPFedCP takes each site's mix of classes from its training rows, or "
-                "from validation= with plain arrays, and no site has any."
+                f"DPFedCP needs a site with {MIN_PATIENTS} training patients, or as many in "
+                "validation= with plain arrays."
             )
-        mixes = {name: reply["labels"] / reply["labels"].sum() for name, reply in replies.items()}
         span = {"span": np.array(await self.span(query, told))} if self.score_noise else {}
         sites = await self.gather(query, told | span)
-        sizes = {name: max(sum(map(patients_in, own)), 0) for name, own in sites.items()}
-        patients = sum(sizes.values())
+        counts = {name: np.array([*map(patients_in, own)]) for name, own in sites.items()}
+        sizes = np.array([own.sum() for own in counts.values()]).clip(0)
+        held = [mixes.get(name, _shares(own.clip(1))) for name, own in counts.items()]
+        mixture, patients = np.average(held, axis=0, weights=sizes + 1e-9), int(sizes.sum())
         by_class = [merge(group) for group in zip(*sites.values(), strict=True)]
-        known = [name for name in sites if name in mixes]
-        mixture = np.average([mixes[n] for n in known], 0, [sizes[n] + 1e-9 for n in known])
 
         def state(weights: np.ndarray) -> Message:
             pairs = zip(by_class, weights, strict=True)
@@ -110,11 +115,13 @@ class DPFedCP(Conformal):
     def count_labels(self, site: Site, message: Message) -> Message:
         """Site part: its noisy number of training patients in each class, drawn only once."""
         rows, classes = site.rows("train"), len(site.schema.classes)
+        if rows.patients < MIN_PATIENTS:
+            return {}
         if "labels" not in site.spent:
             labels = rows.one_per_patient(site.rng("label row")).y
             noise = discrete_gaussian(self.count_noise, classes, site.rng("label noise"))
             site.spent["labels"] = np.maximum(np.bincount(labels, minlength=classes) + noise, 1)
-        return {"labels": site.spent["labels"], "has_rows": len(rows) > 0}
+        return {"labels": site.spent["labels"]}
 
     def tallies(self, site: Site, told: Message) -> list[Tally]:
         groups = super().tallies(site, told)
@@ -133,6 +140,7 @@ class DPFedCP(Conformal):
 
     def guarantee(self, fitted: Fitted) -> str:
         return (
-            f"{self.promise(fitted, 'about')}, at each site when it is named, if sites differ only "
-            "in their mix of classes. The mixes are estimated, so this is not an exact guarantee."
+            f"{self.promise(fitted, 'about')}, at each named site that has {MIN_PATIENTS} training "
+            "patients, if sites differ only in their mix of classes. The mixes are estimated, so "
+            "this is not an exact guarantee."
         )

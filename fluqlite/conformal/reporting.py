@@ -18,7 +18,7 @@ def guarantees(model: Predictor) -> pd.DataFrame:
         A row per site and class, or per site and ``"all classes"`` if one threshold serves them
         all. The site ``"overall"`` stands for predictions that name no site. The columns are:
 
-        - ``scope``: a :class:`Scope`, which is text and has a ``meaning``;
+        - ``scope``: a ``Scope``, which is text and has a ``meaning``;
         - ``threshold``: NaN if it differs from row to row;
         - ``patients``: the calibration patients of the group that the method calibrates: the
           site, its cluster or all sites;
@@ -32,11 +32,12 @@ def guarantees(model: Predictor) -> pd.DataFrame:
     for site in [*model.sites, None]:
         state = model.fitted.at(site)
         scopes = model.calibrator.scopes(state)
+        left_out = site and model.fitted.personal and site not in model.fitted.personal
         names = model.schema.classes if len(scopes) > 1 else [ALL_CLASSES]
         parts = (state.get(part, np.nan) for part in ("thresholds", "patients", "more_needed"))
         columns = (np.broadcast_to(part, len(scopes)) for part in parts)
         for name, scope, threshold, *counts in zip(names, scopes, *columns, strict=True):
-            stated = scope if model.guarantee else Scope.NONE
+            stated = scope if model.guarantee and not left_out else Scope.NONE
             stated = Scope.TRIVIAL if threshold == np.inf else stated
             rows.append([site or OVERALL, name, stated, threshold, *counts])
     labels = ["site", "class", "scope", "threshold", "patients", "more_needed"]

@@ -165,7 +165,7 @@ def main() -> None:
     """Fill in whatever the stored results lack."""
     blood = fq.datasets.describe(_blood_file()).name
     cells = [
-        (m, blood, s) for s in range(3) for m in (label_skew, label_counts, lying_sites, scores)
+        (m, blood, s) for s in range(2) for m in (label_skew, label_counts, lying_sites, scores)
     ]
     cells += [(shifted_x_rays, "pneumoniamnist", seed) for seed in range(3)]
     for measure, data, seed in cells:

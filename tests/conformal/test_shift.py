@@ -20,6 +20,7 @@ from fluqlite.conformal import (
     Local,
     Weighted,
     from_arrays,
+    guarantees,
     split_threshold,
     weighted_threshold,
 )
@@ -50,7 +51,8 @@ def test_clusters_cover_each_kind_of_site_and_reach_from_fcp_to_local():
         model = calibrated(Clustered(exact=True), scores, validation=others)
         found.append([threshold(model, site) for site in model.sites] / tops)
     assert np.mean(found, axis=0) == pytest.approx([90 / 99] * 4, abs=error(found).max())
-    assert threshold(model) == max(found[-1] * tops)
+    assert threshold(model) == max(threshold(model, site) for site in model.sites)
+    assert threshold(calibrated(FCP(), rng.random((4, 999)) * tops[:, None])) < 0.83
     for clusters, same in ((1, FCP()), (4, Local())):
         ours, theirs = (calibrated(c, scores) for c in (Clustered(clusters=clusters), same))
         assert all(threshold(ours, site) == threshold(theirs, site) for site in ours.sites)
@@ -163,6 +165,15 @@ def test_a_patient_far_in_the_tails_cannot_decide_the_threshold():
     )
     assert np.diff(capped.predict([0], "new").intervals) / 2 == pytest.approx(0.9, abs=0.05)
     assert np.diff(free.predict([0], "new").intervals) < 0.01
+
+
+@pytest.mark.parametrize("cls", [DPFedCP, DensityRatio])
+def test_nothing_is_claimed_for_a_site_whose_population_cannot_be_estimated(cls):
+    rng = np.random.default_rng(0)
+    held = {name: skewed(rng, 100, 0.3) for name in ("known", "tiny", "absent")}
+    others = {"known": skewed(rng, 100, 0.3), "tiny": skewed(rng, 4, 0.3)}
+    scopes = guarantees(from_arrays(cls(), held, validation=others))["scope"]
+    assert [set(scopes[name]) for name in held] == [{"approximate"}, {"none"}, {"none"}]
 
 
 def test_bad_ratios_and_personal_features_are_refused():
