@@ -68,7 +68,7 @@ def main() -> None:
     cells = [
         {"dataset": dataset, "seed": seed, "model": model}
         for dataset in TABLES
-        for seed in range(5)
+        for seed in range(3)
         for model in ("linear", "network")
     ]
     run_cells("bayes_consensus", _COMMAND, cells, _consensus)

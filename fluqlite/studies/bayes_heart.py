@@ -20,6 +20,7 @@ from fluqlite.studies.store import run_cells
 _COMMAND = "python -m fluqlite.studies.bayes_heart"
 _CHAINS, _WARM_UP, _LEAPS = 100, 50, 6
 _ALL_ROWS = 4096
+_REPEATED = ("FedEP", "Laplace")  # nearest to their limits, and quick enough for three splits
 
 RECIPES: dict[str, tuple[fq.Method, fq.LocalTraining]] = {
     "Metropolis-Hastings": (
@@ -157,7 +158,12 @@ def main() -> None:
     """Run what the stored results lack."""
     exact = ["Consensus of exact draws", "Consensus of exact draws, patients shuffled"]
     methods = [*RECIPES, "Laplace", *exact, "Second reference"]
-    cells = [{"method": method, "seed": seed} for seed in range(3) for method in methods]
+    cells = [
+        {"method": method, "seed": seed}
+        for seed in range(3)
+        for method in methods
+        if not seed or method in _REPEATED
+    ]
     run_cells("bayes_heart", _COMMAND, cells, _measure)
 
 

@@ -89,9 +89,9 @@ class FederatedMetropolis(FederatedSGLD):
         rng = server.rng("proposal", number)
         velocity = standard_normal(rng, server.network.size)
         energy = state["potential"] + _half_square(velocity)
-        # The jitter keeps a trajectory from returning to its start every time.
+        # Trajectories of one length can all end at their start, or at its mirror image.
         leap = math.sqrt(2 * self.step_size(server)) * math.exp(state["log_stretch"])
-        leap *= rng.uniform(0.8, 1.2)
+        leap *= rng.uniform(0.3, 1.5)
         point = state
         for left in reversed(range(self.leaps)):
             velocity = velocity.add(point["gradient"], alpha=-leap / 2)
