@@ -28,7 +28,8 @@ class UncertaintyWeighted(FedAvg):
     :math:`\bar H_k` is the mean entropy of the site's freshly trained model on its training rows,
     and :math:`H_k` the entropy of its class shares. Without that divisor, a site with one class
     would look surest. A site without two classes of 5 patients reports :math:`u_k = 1`.
-    Hard cases look like noise, and a site that is consistently wrong looks sure.
+    Hard cases look like noise, and a site that is consistently wrong looks sure. Where labels are
+    clean and sites differ in their classes, expect it to do worse than FedAvg.
 
     Args:
         temperature: :math:`\tau`. The larger it is, the closer this is to FedAvg.

@@ -54,9 +54,10 @@ def _measure(dataset: str, method: str) -> pd.DataFrame:
 def main() -> None:
     """Run what the stored results lack."""
     tables = [(dataset, METHODS | ALTERNATIVES) for dataset in ("heart", "pima", "icu")]
+    own_heads = ["FedAvg", *(name for name, m in METHODS.items() if m.about.family == "evidential")]
     cells = [
         {"dataset": dataset, "method": method}
-        for dataset, methods in [*tables, ("blood", METHODS)]
+        for dataset, methods in [*tables, ("blood", own_heads)]
         for method in methods
     ]
     run_cells("ensemble_defaults", _COMMAND, cells, _measure)
