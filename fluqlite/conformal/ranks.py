@@ -119,7 +119,9 @@ def split_threshold(scores: Any, alpha: float) -> float:
 
 
 def weighted_threshold(scores: Any, weights: Any, test_weights: Any, alpha: float) -> np.ndarray:
-    r"""The lowest t with :math:`\sum_i w_i 1[s_i \le t] \ge (1 - \alpha)(\sum_i w_i + w^*)`.
+    r"""The lowest threshold t with enough weight at or below it.
+
+    .. math:: \sum_i w_i 1[s_i \le t] \ge (1 - \alpha) \Big( \sum_i w_i + w^* \Big)
 
     Args:
         scores: The calibration scores.

@@ -55,7 +55,7 @@ def test_few_and_many_classes_are_ordered_alike_with_ties(classes, seed):
     probs = weights / weights.sum()
     order = sorted(range(classes), key=lambda c: (-probs[c], c))
     expected = [probs[order[: order.index(c) + 1]].sum() + order.index(c) for c in range(classes)]
-    np.testing.assert_allclose(RAPS(penalty=1)(probs[None])[0], expected)
+    np.testing.assert_allclose(RAPS(penalty=1)(probs[None], 1)[0], expected)
 
 
 def test_row_uniforms_are_uniform_and_depend_on_the_values_and_the_seed_alone():
