@@ -70,7 +70,7 @@ class Weighted(Reweighting):
 
     Coverage is at least :math:`1 - \alpha` in the target population, if all calibration patients
     come from one population and :math:`w` is the true ratio of the two densities.
-    ``model.fitted.shared["effective_patients"]`` is :math:`(\sum w_i)^2 / \sum w_i^2`.
+    The fitted ``effective_patients`` is :math:`(\sum w_i)^2 / \sum w_i^2`.
 
     Args:
         alpha: The allowed miscoverage.
