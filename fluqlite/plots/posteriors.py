@@ -24,7 +24,8 @@ def over_truth(
 ) -> Axes:
     """Draw some draws of two weights and their 95% ellipse, over the exact one, dashed."""
     color = METHOD_COLORS[0]
-    ax.scatter(*draws[:: max(1, len(draws) // dots)].T, 4, color, alpha=0.35, linewidths=0)
+    x, y = draws[:: max(1, len(draws) // dots)].T
+    ax.scatter(x, y, 4, color, alpha=0.35, linewidths=0)
     ellipse(draws.mean(axis=0), np.cov(draws.T), ax, color=color)
     ellipse(mean, covariance, ax, color=INK, linestyle="--", linewidth=1.2)
     return ax
