@@ -30,19 +30,30 @@ class PosteriorMethod(Method):
 
     Args:
         prior_std: The standard deviation of the prior on every weight, whose mean is 0.
-        noise_std: For regression, that of a prepared (standardised) target about the output.
+        noise_std: For regression, that of a prepared (standardised) target about the output. By
+            default the posterior takes the upper bound 1, and predictions the validation error.
         draws: The most sets of weights that a prediction averages over.
     """
 
     prior_std: float = 0.2
-    noise_std: float = 1.0
+    noise_std: float | None = None
     draws: int = 50
     tasks: ClassVar[tuple[Task, ...]] = ("classification", "regression")
 
     def __post_init__(self) -> None:
         in_range("prior_std", self.prior_std, least=1e-6, most=1e6)
-        in_range("noise_std", self.noise_std, least=1e-6, most=1e6)
+        if self.noise_std is not None:
+            in_range("noise_std", self.noise_std, least=1e-6, most=1e6)
         whole_number("draws", self.draws, least=2)
+
+    @property
+    def measures_noise(self) -> bool:
+        return self.noise_std is None
+
+    @property
+    def noise(self) -> float:
+        """The variance in a regression's likelihood."""
+        return (self.noise_std or 1.0) ** 2
 
     def adapt(self, module: nn.Module, schema: Schema) -> nn.Module:
         for layer in module.modules():
@@ -62,13 +73,13 @@ class PosteriorMethod(Method):
 
     def likelihood_weight(self, party: Party) -> float:
         """What turns the task's loss into the negative log likelihood."""
-        return self.noise_std**-2 if party.schema.task == "regression" else 1.0
+        return 1 / self.noise if party.schema.task == "regression" else 1.0
 
     def predict(self, network: Network, state: Message, x: Tensor, task: Task) -> Prediction:
         draws = state.get("draws")
         if draws is None:
             draws = fixed_draws(Gaussian.from_message(state), self.draws)
-        return predict_from_draws(network, draws, state, x, task, self.noise_std**2)
+        return predict_from_draws(network, draws, state, x, task, self.noise)
 
 
 def without_decay(local: LocalTraining) -> LocalTraining:

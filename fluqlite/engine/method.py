@@ -96,6 +96,11 @@ class Method(Procedure, ABC):
     can_follow: ClassVar[bool] = False
     keeps_rows: ClassVar[bool] = False
 
+    @property
+    def measures_noise(self) -> bool:
+        """Whether a regression's aleatoric variance is set to its error on validation rows."""
+        return False
+
     def default_model(self, schema: Schema) -> Architecture:
         """The model to use when the caller gives none."""
         return default_model(schema)

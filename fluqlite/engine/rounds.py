@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -193,7 +193,7 @@ class Course:
         fitted = await plan.method.finish(server, state)
         now = self._connection.site_states()
         self._connection.restore({n: now[n] | {"state": s["state"]} for n, s in remembered.items()})
-        return Run(
+        run = Run(
             method=plan.method,
             model=plan.model,
             network=self.network,
@@ -206,6 +206,16 @@ class Course:
             scores=self._scores,
             device=plan.device,
         )
+        measures = plan.method.measures_noise and server.schema.task == "regression"
+        return await self._with_measured_noise(run) if measures else run
+
+    async def _with_measured_noise(self, run: Run) -> Run:
+        self._server.begin(self._server.round, "validation")
+        replies = (await self._server.ask(validation, model=run)).values()
+        if not (rows := sum(reply["rows"] for reply in replies)):
+            return run
+        noise = {"measured_noise": sum(reply["loss"] for reply in replies) / rows}
+        return replace(run, fitted=replace(run.fitted, shared=run.fitted.shared | noise))
 
     async def _validate(self, round: int, state: Message) -> None:
         server = self._server

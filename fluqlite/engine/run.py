@@ -135,9 +135,14 @@ class Run(Predictor):
     def predict_checked(self, x: np.ndarray, site: str | None) -> Prediction:
         inputs, task = self.prepared(x), self.schema.task
         prediction = self.method.predict(self.network, self._state(site), inputs, task)
-        return (
-            _in_target_units(prediction, self.preprocessing) if task == "regression" else prediction
-        )
+        if task != "regression":
+            return prediction
+        prediction = _in_target_units(prediction, self.preprocessing)
+        if (noise := self.fitted.shared.get("measured_noise")) is None:
+            return prediction
+        aleatoric = np.full(len(x), noise)
+        spread = 0 if prediction.epistemic is None else prediction.epistemic
+        return replace(prediction, aleatoric=aleatoric, std=np.sqrt(aleatoric + spread))
 
     def _state(self, site: str | None) -> Message:
         """What to predict from. A site's rows are conditioned on when they are first needed."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import cycle
+from textwrap import fill
 from typing import Any
 
 import matplotlib as mpl
@@ -71,6 +72,7 @@ def literal(name: object) -> str:
 
 def side_legend(ax: Axes, handles: list, names: Iterable[object]) -> None:
     """Put a legend to the right of the axes."""
+    names = [fill(str(name), 22, max_lines=2, placeholder=" ...") for name in names]
     ax.legend(
         handles, [*map(literal, names)], loc="center left", bbox_to_anchor=(1, 0.5), frameon=False
     )

@@ -153,3 +153,14 @@ def test_damaged_folders_name_their_cause(tmp_path, damage, cause):
     damage(tmp_path)
     with pytest.raises((ValueError, FileNotFoundError), match=cause):
         fq.load(tmp_path)
+
+
+def test_a_model_saved_in_format_1_predicts_as_it_did_then():
+    """The folder holds a model of generated data. Never regenerate it."""
+    folder = Path(__file__).parent / "format_1"
+    model, then = fq.load(folder), json.loads((folder / "predictions.json").read_text())
+    for site in model.sites:
+        for part, values in then[site].items():
+            np.testing.assert_allclose(
+                getattr(model.predict(then["x"], site), part), values, atol=1e-5
+            )

@@ -75,6 +75,7 @@ class FedPop(Method):
         ),
     )
     tasks = ("classification", "regression")
+    measures_noise = True
 
     def __post_init__(self) -> None:
         in_range("spread", self.spread, above=0)

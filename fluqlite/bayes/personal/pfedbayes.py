@@ -70,6 +70,7 @@ class PFedBayes(Method):
         ),
     )
     tasks = ("classification", "regression")
+    measures_noise = True
 
     def __post_init__(self) -> None:
         in_range("zeta", self.zeta, above=0)

@@ -106,4 +106,4 @@ class FedEP(SiteFactors):
         if self.inference == "sampling":
             return super().predict(network, state, x, task)
         q = Gaussian.from_message(state)
-        return predict_linearised(network, q, self.draws, state, x, task, self.noise_std**2)
+        return predict_linearised(network, q, self.draws, state, x, task, self.noise)

@@ -121,4 +121,4 @@ class FOLA(PosteriorMethod):
 
     def predict(self, network: Network, state: Message, x: Tensor, task: Task) -> Prediction:
         q = Gaussian.from_message(state)
-        return predict_linearised(network, q, self.draws, state, x, task, self.noise_std**2)
+        return predict_linearised(network, q, self.draws, state, x, task, self.noise)

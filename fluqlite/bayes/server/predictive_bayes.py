@@ -92,7 +92,7 @@ class PredictiveMixture(SiteChains):
         if task == "regression":
             draws = fixed_draws(Gaussian.centred(network.size, self.prior_std), _PRIOR_DRAWS)
             prior = predict_from_draws(network, draws, next(iter(sites.values())), x, task)
-        return _Opinions(own, rows / rows.sum(), prior, self.noise_std**2)
+        return _Opinions(own, rows / rows.sum(), prior, self.noise)
 
 
 @dataclass(frozen=True)
