@@ -106,7 +106,7 @@ class InputDistance(OODScore):
         sums = list((await query.ask(self.input_sums)).values())
         if query.schema.layout != "table":
             return gaussians.pool(sums, self.shrinkage)
-        scaling = Preprocessing.combine(sums, query.schema)
+        scaling = Preprocessing.combine(sums, query.schema, constant_gain=1.0)
         present = sum(own["inputs"][0] for own in sums)
         rows = sum(own["rows"] for own in sums)
         return {"mean": scaling.mean, "gain": scaling.gain, "present": (present + 1) / (rows + 2)}

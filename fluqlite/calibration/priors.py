@@ -9,7 +9,6 @@ from fluqlite.calibration.temperature import (
     best_temperature,
     loss_curve,
     mean_losses,
-    validation_rows,
 )
 from fluqlite.checks import in_range
 from fluqlite.engine.messages import Message
@@ -76,7 +75,7 @@ class SitePriors(TemperatureScaling):
 
     def losses(self, site: Site, message: Message) -> Message:
         """Site part: its summed validation loss, per strength and temperature."""
-        rows = validation_rows(site)
+        rows = site.reportable("validation")
         prediction = site.predict(rows)
         curves = [loss_curve(prediction, rows, power * message["offsets"]) for power in _STRENGTHS]
         return {"losses": np.array(curves), "patients": rows.patients}

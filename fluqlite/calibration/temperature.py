@@ -47,7 +47,7 @@ class TemperatureScaling(Calibrator):
 
     def losses(self, site: Site, message: Message) -> Message:
         """Site part: the sum over its validation patients of their mean loss, per temperature."""
-        rows = validation_rows(site)
+        rows = site.reportable("validation")
         return {"losses": loss_curve(site.predict(rows), rows), "patients": rows.patients}
 
     def apply(self, state: Message, prediction: Prediction, inputs: Inputs) -> Prediction:
@@ -89,12 +89,6 @@ class SiteTemperature(TemperatureScaling):
         curves = {name: r["losses"] + self.prior_patients * pooled for name, r in replies.items()}
         own = {n: {"temperature": best_temperature(c)} for n, c in curves.items() if has_minimum(c)}
         return Fitted({"temperature": best_temperature(pooled)}, own)
-
-
-def validation_rows(site: Site) -> Rows:
-    """A site's validation rows, or none of them if their loss would be one patient's."""
-    rows = site.rows("validation")
-    return rows if rows.patients > 1 else rows.take(np.arange(0))
 
 
 def loss_curve(prediction: Prediction, rows: Rows, offsets: np.ndarray | None = None) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A federation: named sites that share a schema and keep their own rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -28,6 +28,7 @@ class Federation:
         name: What results call this data set.
         exchangeable: Whether calibration and test rows were drawn from one pool. If they were
             not, as with a publisher's test split, no coverage guarantee is stated.
+        draws: Per site, what fixed its split, so that another split of it can be recognised.
     """
 
     sites: Mapping[str, SiteData]
@@ -35,6 +36,7 @@ class Federation:
     public: Rows | None = None
     name: str = "arrays"
     exchangeable: bool = True
+    draws: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if OVERALL in self.sites:
@@ -119,7 +121,12 @@ class Federation:
             if public:
                 rows, given[name] = set_aside(rows, [public], stream(seed, name, "public"))
             split[name] = split_site(rows, name, seed=seed, **shares)
-        return cls(split, schema, Rows.join([given[n] for n in sorted(given)]) if public else None)
+        held_out = f"{sum(shares.values()):.6g} held out, {public:.6g} public"
+        draws = {
+            name: f"seed {seed}, {n.patients} patients, {held_out}" for name, n in sites.items()
+        }
+        joined = Rows.join([given[name] for name in sorted(given)]) if public else None
+        return cls(split, schema, joined, draws=draws)
 
     def __getitem__(self, site: str) -> SiteData:
         if site not in self.sites:

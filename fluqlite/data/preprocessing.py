@@ -12,6 +12,7 @@ from fluqlite.data.schema import Schema
 
 MIN_PATIENTS = 5
 _BLOCK_VALUES = 1 << 21
+_USABLE_UNSCALED = 10
 
 
 def summarize(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
@@ -25,6 +26,11 @@ def summarize(rows: Rows, schema: Schema) -> dict[str, np.ndarray]:
     summary = {"inputs": _moments(x.reshape(*x.shape[:2], -1), rows)}
     if schema.task == "regression":
         summary["targets"] = _moments(rows.y.reshape(-1, 1, 1), rows)
+    if not summary["inputs"].any():
+        largest = np.nanmax(np.abs(x, dtype=float), initial=0)
+        if schema.task == "regression":
+            largest = max(largest, np.abs(rows.y).max(initial=0))
+        summary["needs_scaling"] = np.array(largest > _USABLE_UNSCALED)
     return summary
 
 
@@ -52,13 +58,13 @@ def _moments(values: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def _combine(moments: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pooled mean and scale per column, and whether any site reported the column."""
+    """The pooled mean and scale per column, 0 if constant, and whether any site reported it."""
     counts, means, squares = np.stack(list(moments), axis=1)
     count = counts.sum(axis=0)
     mean = (counts * means).sum(axis=0) / count.clip(1)
     scale = np.sqrt((squares + counts * (means - mean) ** 2).sum(axis=0) / count.clip(1))
     constant = scale <= 1e-12 * np.abs(mean)
-    return mean, np.where(constant, 1.0, scale), count > 0
+    return mean, np.where(constant, 0.0, scale), count > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +89,24 @@ class Preprocessing:
         return cls(np.zeros(1), np.ones(1))
 
     @classmethod
-    def combine(cls, summaries: list[dict[str, Any]], schema: Schema) -> "Preprocessing":
-        """Pool the sites' summaries into the statistics of all their training rows."""
+    def combine(
+        cls, summaries: list[dict[str, Any]], schema: Schema, constant_gain: float = 0.0
+    ) -> "Preprocessing":
+        """Pool the sites' summaries into the statistics of all their training rows.
+
+        A column that never varies teaches a model nothing, so by default it is ignored.
+        """
         mean, scale, reported = _combine(summary["inputs"] for summary in summaries)
-        gain = 1 / scale
+        gain = np.divide(1, scale, out=np.full_like(scale, constant_gain), where=scale > 0)
         if not reported.any():
-            warnings.warn(
-                f"No site has the {MIN_PATIENTS} training patients needed to report a mean, "
-                "so the inputs are not scaled.",
-                stacklevel=2,
-            )
+            cause = f"No site has the {MIN_PATIENTS} training patients needed to report a mean"
+            if any(summary["needs_scaling"] for summary in summaries):
+                raise ValueError(
+                    f"{cause}, and the values are too large to train on unscaled. "
+                    "Use larger sites, or scale the values yourself and pass standardize=False."
+                )
+            warnings.warn(f"{cause}, so the inputs are not scaled.", stacklevel=2)
+            gain = np.ones_like(gain)
         elif not reported.all():
             gain = gain * reported
             names = np.array(schema.features or range(len(mean)))[~reported].tolist()
@@ -104,7 +118,7 @@ class Preprocessing:
         if schema.task != "regression":
             return cls(mean, gain)
         target_mean, target_scale, _ = _combine(summary["targets"] for summary in summaries)
-        return cls(mean, gain, target_mean.item(), target_scale.item())
+        return cls(mean, gain, target_mean.item(), target_scale.item() or 1.0)
 
     def inputs(self, x: np.ndarray, schema: Schema) -> np.ndarray:
         """Return raw inputs as a model receives them, in single precision."""
@@ -114,7 +128,8 @@ class Preprocessing:
         prepared = np.empty(x.shape, np.float32)
         for block in _blocks(x):
             # Centring in double precision keeps columns with a large offset, such as dates.
-            np.multiply(x[block] - mean, gain, out=prepared[block])
+            with np.errstate(over="ignore"):
+                np.multiply(x[block] - mean, gain, out=prepared[block])
         if schema.layout == "table":
             prepared[np.isnan(prepared)] = 0.0
         return prepared

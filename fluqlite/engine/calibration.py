@@ -1,5 +1,6 @@
 """Calibrators wrap any predictor: a temperature, conformal sets, a gate."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -91,6 +92,14 @@ class Calibrated(Predictor):
         """Whether this or a wrapped calibrator makes sets."""
         return self.calibrator.makes_sets or getattr(self.base, "has_sets", False)
 
+    @property
+    def draws(self) -> Mapping[str, str]:
+        return self.base.draws
+
+    @property
+    def exposed_sites(self) -> list[str]:
+        return self.base.exposed_sites
+
     def with_rows(self, rows: Mapping[str, Rows]) -> "Calibrated":
         base = self.base.with_rows(rows)
         return self if base is self.base else replace(self, base=base)
@@ -107,7 +116,7 @@ class Calibrated(Predictor):
         return self.base.features(x, self._known(site))
 
     def _known(self, site: str | None) -> str | None:
-        """A site that took no part in calibration has numbers only for the global model."""
+        """A site that took no part in calibrating sets has thresholds only for the global model."""
         return site if site in self.sites else None
 
     def size_for(self, site: str) -> int:
@@ -128,7 +137,12 @@ class Calibrated(Predictor):
 
 
 def calibrate(
-    model: Predictor, federation: Federation | Simulation, calibrator: Calibrator, seed: int = 0
+    model: Predictor,
+    federation: Federation | Simulation,
+    calibrator: Calibrator,
+    seed: int = 0,
+    *,
+    new_patients: bool = False,
 ) -> Calibrated:
     """Fit a calibrator to a trained model across a federation's sites.
 
@@ -137,6 +151,8 @@ def calibrate(
         federation: The sites. Sets use their calibration rows, all else their validation rows.
         calibrator: What to fit, such as ``conformal.FCP(alpha=0.1)``.
         seed: Fixes which row stands for a patient who has several.
+        new_patients: Affirms that the model was not trained on any of these patients. Without it,
+            a site that is split otherwise than in training voids the guarantee.
 
     Returns:
         The wrapped model.
@@ -163,4 +179,15 @@ def calibrate(
 
     fitted, ledger = run_query(model, runtime, fit, seed)
     stated = calibrator.guarantee(fitted) if data.exchangeable else None
-    return Calibrated(model, calibrator, fitted, sorted(data.sites), ledger, stated)
+    redrawn = [site for site, draw in data.draws.items() if model.draws.get(site, draw) != draw]
+    if stated and redrawn and not new_patients:
+        stated = None
+        warnings.warn(
+            f"No guarantee is stated: {redrawn[0]!r} is split otherwise than in training, so the "
+            "model may have been trained on its calibration patients. Use the federation that it "
+            "was trained on or, if all these patients are new, pass new_patients=True.",
+            stacklevel=2,
+        )
+    # Thresholds hold only where they were set; any other wrapper keeps the sites of its model.
+    sites = {*data.sites, *(() if calibrator.makes_sets else model.sites)}
+    return Calibrated(model, calibrator, fitted, sorted(sites), ledger, stated)

@@ -21,7 +21,7 @@ def fingerprint(federation: Federation) -> str:
         digest.update(name.encode())
         used += [site.train, site.validation]
     for rows in used:
-        for values in (rows.x, rows.y):
+        for values in (rows.x, rows.y, rows.patient):
             digest.update(np.ascontiguousarray(values).ravel().data)
     return digest.hexdigest()
 

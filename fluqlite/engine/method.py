@@ -88,11 +88,13 @@ class Method(Procedure, ABC):
 
     Attributes:
         pools_rows: Whether the sites' rows are first moved to one place. Simulation only.
+        shares_site_models: Whether the global model holds weights of single sites, unaveraged.
         can_follow: Whether :meth:`start` reads ``server.earlier``, as ``train(after=...)`` needs.
         keeps_rows: Whether a site predicts from its training rows; see :meth:`condition`.
     """
 
     pools_rows: ClassVar[bool] = False
+    shares_site_models: ClassVar[bool] = False
     can_follow: ClassVar[bool] = False
     keeps_rows: ClassVar[bool] = False
 

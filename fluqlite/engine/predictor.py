@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fluqlite.data.arrays import read_inputs
+from fluqlite.data.preprocessing import MIN_PATIENTS
 from fluqlite.data.rows import Rows
 from fluqlite.data.schema import Schema
 from fluqlite.engine import storage
@@ -78,8 +79,30 @@ class Predictor(ABC):
     def pack(self) -> tuple[dict[str, Any], Message]:
         """Return a description in JSON values, and the tensors."""
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write the model to a folder, replacing a model saved there earlier."""
+    @property
+    def draws(self) -> Mapping[str, str]:
+        """What fixed the split of each site that it was trained on."""
+        return {}
+
+    @property
+    def exposed_sites(self) -> list[str]:
+        """The sites whose own weights it holds, though they have very few training patients."""
+        return []
+
+    def save(self, folder: str | PathLike[str], *, private: bool = False) -> None:
+        """Write the model to a folder, replacing a model saved there earlier.
+
+        Args:
+            folder: Where to write.
+            private: Whether the folder will be guarded like the patients' own records. Without
+                this, a model that could give single patients' rows away is refused.
+        """
+        if self.exposed_sites and not private:
+            raise ValueError(
+                f"The model holds the own weights of {self.exposed_sites}, with fewer than "
+                f"{MIN_PATIENTS} training patients each, whose rows can be recovered from them. "
+                "Merge or leave out such sites, or pass private=True and do not share the folder."
+            )
         storage.write(Path(folder), "model", *self.pack())
 
     def check_fits(self, schema: Schema) -> None:

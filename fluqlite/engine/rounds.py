@@ -11,7 +11,7 @@ import torch
 
 from fluqlite.checks import in_range, whole_number
 from fluqlite.data.federation import Federation
-from fluqlite.data.preprocessing import Preprocessing, summarize
+from fluqlite.data.preprocessing import MIN_PATIENTS, Preprocessing, summarize
 from fluqlite.engine.checkpoint import Checkpoint, fingerprint
 from fluqlite.engine.ledger import Ledger
 from fluqlite.engine.messages import Message, encode, first_not_finite, measure
@@ -70,14 +70,14 @@ class Plan:
 
 
 def summary(site: Site, message: Message) -> Message:
-    """Site part: the number of training rows and, if asked, their moments."""
+    """Site part: the number of training rows and patients and, if asked, their moments."""
     moments = summarize(site.rows("train"), site.schema) if message["moments"] else {}
-    return {"rows": site.size} | moments
+    return {"rows": site.size, "patients": site.rows("train").patients} | moments
 
 
 def validation(site: Site, message: Message) -> Message:
     """Site part: the summed loss and correct answers of a model on the validation rows."""
-    rows = site.rows("validation")
+    rows = site.reportable("validation")
     prediction = site.predict(rows)
     if prediction.mean is not None:
         return {"rows": len(rows), "loss": float(np.sum((prediction.mean - rows.y) ** 2))}
@@ -107,6 +107,7 @@ class Course:
         self._checkpoint = None if folder is None else Checkpoint(folder, self._identity())
         self._scores: list[list[Any]] = []
         self._validation_bytes = 0
+        self._tiny_sites: list[str] = []
 
     def _identity(self) -> dict[str, Any]:
         plan = self._plan
@@ -154,6 +155,7 @@ class Course:
         plan, server = self._plan, self._server
         replies = await server.ask(summary, {"moments": plan.standardize and not plan.after})
         server.sizes = {name: reply["rows"] for name, reply in replies.items()}
+        self._tiny_sites = [name for name, own in replies.items() if own["patients"] < MIN_PATIENTS]
         preprocessing = Preprocessing.identity()
         if plan.after:  # the earlier weights mean nothing under another scaling
             preprocessing = plan.after.preprocessing
@@ -193,6 +195,7 @@ class Course:
         fitted = await plan.method.finish(server, state)
         now = self._connection.site_states()
         self._connection.restore({n: now[n] | {"state": s["state"]} for n, s in remembered.items()})
+        about_sites = {"draws": dict(plan.federation.draws), "tiny_sites": self._tiny_sites}
         run = Run(
             method=plan.method,
             model=plan.model,
@@ -202,7 +205,7 @@ class Course:
             fitted=fitted,
             sites=plan.site_names,
             ledger=server.ledger,
-            settings=plan.settings(self._seed, server.local),
+            settings=plan.settings(self._seed, server.local) | about_sites,
             scores=self._scores,
             device=plan.device,
         )
@@ -234,6 +237,7 @@ class Course:
         record = {
             "round": round,
             "sizes": server.sizes,
+            "tiny_sites": self._tiny_sites,
             "history": self._scores,
             "validation_bytes": self._validation_bytes,
             "ledger": server.ledger.to_json(),
@@ -251,6 +255,7 @@ class Course:
         server = self._server
         server.sizes, server.ledger = record["sizes"], Ledger.from_json(record["ledger"])
         self._scores, self._validation_bytes = record["history"], record["validation_bytes"]
+        self._tiny_sites = record["tiny_sites"]
         self._prepare(Preprocessing(**saved["preprocessing"]), known)
         self._connection.restore(saved["sites"])
         return record["round"], saved["server"]

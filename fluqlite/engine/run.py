@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fluqlite.data.federation import Federation
-from fluqlite.data.preprocessing import Preprocessing
+from fluqlite.data.preprocessing import MIN_PATIENTS, Preprocessing
 from fluqlite.data.rows import Rows
 from fluqlite.data.schema import Schema
 from fluqlite.engine.batching import complete
@@ -32,6 +32,7 @@ from fluqlite.models import Architecture
 from fluqlite.settings import describe, rebuild
 
 HISTORY_COLUMNS = ["round", "site", "rows", "loss", "accuracy", "bytes"]
+_LARGEST_INPUT = 1e15  # its square still fits single precision, so no layer overflows to NaN
 
 
 def build_network(method: Method, model: Model, schema: Schema, seed: int) -> Network:
@@ -46,11 +47,30 @@ def build_network(method: Method, model: Model, schema: Schema, seed: int) -> Ne
 def describe_model(model: Model, network: Network) -> dict[str, Any]:
     """The settings of a built-in model, and for any model the names and shapes of its tensors."""
     tensors = [*network.module.named_parameters(), *network.module.named_buffers()]
+    built_in = isinstance(model, Architecture)
     return {
-        "architecture": describe(model) if isinstance(model, Architecture) else None,
+        "architecture": describe(model) if built_in else None,
         "tensors": [[name, list(tensor.shape), name in network.shapes] for name, tensor in tensors],
-        "layers": [type(layer).__name__ for layer in network.module.modules()],
+        "layers": None if built_in else [*map(_describe_layer, network.module.modules())],
     }
+
+
+def _describe_layer(layer: nn.Module) -> dict[str, Any]:
+    settings = {
+        name: value
+        for name, value in vars(layer).items()
+        if isinstance(value, int | float | str) and name[0] != "_" and name != "training"
+    }
+    return settings | {"class": type(layer).__name__}
+
+
+def _same_layers(given: list[dict[str, Any]], saved: list[dict[str, Any]]) -> bool:
+    """A setting that only one has is no difference: versions of torch add and remove them."""
+    return len(given) == len(saved) and all(
+        ours[name] == theirs[name]
+        for ours, theirs in zip(given, saved, strict=True)
+        for name in ours.keys() & theirs.keys()
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -87,6 +107,15 @@ class Run(Predictor):
     def is_personal(self) -> bool:
         return bool(self.fitted.personal) or self.method.keeps_rows
 
+    @property
+    def draws(self) -> Mapping[str, str]:
+        return self.settings["draws"]
+
+    @property
+    def exposed_sites(self) -> list[str]:
+        held = self.sites if self.method.shares_site_models else self.fitted.personal
+        return [site for site in self.settings["tiny_sites"] if site in held]
+
     def with_rows(self, rows: Mapping[str, Rows]) -> "Run":
         """Return the model with these sites' training rows, if it needs and lacks them."""
         kept = {
@@ -115,7 +144,13 @@ class Run(Predictor):
         with Trainer(self.device, default_workers()) as trainer:
             personal = complete(self.method.join(server, self.fitted), trainer.train)
         fitted = Fitted(self.fitted.shared, self.fitted.personal | personal)
-        joined = replace(self, fitted=fitted, sites=sorted(self.sites + new), ledger=server.ledger)
+        tiny = [site for site in new if data[site].train.patients < MIN_PATIENTS]
+        settings = self.settings | {
+            "draws": {**data.draws, **self.draws},
+            "tiny_sites": self.settings["tiny_sites"] + tiny,
+        }
+        sites = sorted(self.sites + new)
+        joined = replace(self, fitted=fitted, sites=sites, ledger=server.ledger, settings=settings)
         return joined.with_rows({site: data[site].train for site in new})
 
     def module(self, site: str | None = None) -> nn.Module:
@@ -127,7 +162,9 @@ class Run(Predictor):
 
     def prepared(self, x: np.ndarray) -> Tensor:
         """Return raw inputs as the network receives them."""
-        return torch.from_numpy(self.preprocessing.inputs(x, self.schema)).to(self.device)
+        inputs = self.preprocessing.inputs(x, self.schema)
+        np.clip(inputs, -_LARGEST_INPUT, _LARGEST_INPUT, out=inputs)
+        return torch.from_numpy(inputs).to(self.device)
 
     def features(self, x: np.ndarray, site: str | None = None) -> np.ndarray:
         return self.method.features(self.network, self.fitted.at(site), self.prepared(x)).numpy()
@@ -202,9 +239,14 @@ class Run(Predictor):
         )
         network = build_network(method, model, schema, description["settings"]["seed"])
         given = describe_model(model, network)
-        for part in ("tensors", "layers"):
-            if given[part] != saved[part]:
-                raise ValueError(f"The model given to load() has other {part} than the saved one.")
+        if given["tensors"] != saved["tensors"]:
+            raise ValueError("The model given to load() has other tensors than the saved one.")
+        if (
+            given["layers"]
+            and saved["layers"]
+            and not _same_layers(given["layers"], saved["layers"])
+        ):
+            raise ValueError("The model given to load() has other layers than the saved one.")
         for name, values in network.frozen.items():
             values.copy_(state["frozen"][name])
         return cls(

@@ -75,6 +75,11 @@ class Site(Party):
         """Return the raw rows of one split."""
         return self._holdings.splits[split]
 
+    def reportable(self, split: Split) -> Rows:
+        """The rows of one split, or none of them if a sum over them would be one patient's."""
+        rows = self.rows(split)
+        return rows if rows.patients > 1 else rows.take(np.arange(0))
+
     def predict(self, rows: Rows) -> Prediction:
         """Apply the model that came with the message."""
         model, site = self.model()

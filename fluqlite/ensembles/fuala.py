@@ -37,6 +37,7 @@ class FUALA(Ensemble, FedAvg):
     A judge with bad labels lowers the score of whichever model it is given.
     """
 
+    shares_site_models = True
     about = About(
         name="fuala",
         family="ensembles",

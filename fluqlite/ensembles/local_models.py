@@ -22,6 +22,7 @@ class LocalEnsemble(TrainsAlone, Ensemble):
     ``LocalOnly`` differs in that all sites share a start, and each then uses its own model.
     """
 
+    shares_site_models = True
     about = About(
         name="local-ensemble",
         family="ensembles",

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fluqlite.data.federation import OVERALL, Federation
+from fluqlite.data.rows import Rows
 from fluqlite.data.splits import SPLITS, Split
 from fluqlite.engine.messages import Message
 from fluqlite.engine.predictor import Predictor
@@ -49,9 +50,12 @@ class Evaluation:
             overall["cases"] = _fewest_cases(tallies)
         return table | {OVERALL: _row(overall | {"sums": sums})}
 
+    def _rows(self, site: Site) -> Rows:
+        return site.rows(self.split) if self.exact else site.reportable(self.split)
+
     def scores(self, site: Site, message: Message) -> Message:
         """Site part: the sums behind its own row, and counts for the overall AUROC and ECE."""
-        rows = site.rows(self.split)
+        rows = self._rows(site)
         prediction, patient = site.predict(rows), rows.patient
         values = prediction.mean if prediction.probs is None else prediction.probs
         if not np.isfinite(values).all():
@@ -73,7 +77,7 @@ class Evaluation:
         return self._sums_in(pool, site, self.exact)
 
     def _sums_in(self, pool: Message, site: Site, exact: bool) -> Message:
-        rows, probs = site.rows(self.split), site.state["probs"]
+        rows, probs = self._rows(site), site.state["probs"]
         influence = classification.auroc_influence(probs, rows.y, pool["tallies"], exact)
         terms = {
             "auroc": pool["auroc"] + influence,
@@ -121,7 +125,8 @@ def evaluate(
         federation: The sites.
         split: Which rows to score. Make choices on ``"validation"``, and score ``"test"`` once.
         per_class: Whether to add the coverage of each class.
-        exact: Whether sites send exact probabilities for the overall AUROC, not counts on a grid.
+        exact: Whether sites send exact probabilities for the overall AUROC, not counts on a grid,
+            and whether a site with a single patient to score is scored.
 
     Returns:
         A row per site, then ``"overall"``. Each measure has the ends of its 95% interval in
@@ -132,7 +137,10 @@ def evaluate(
     runtime = as_simulation(federation)
     rows, ledger = run_query(model, runtime, Evaluation(split, per_class, exact).run)
     if not rows[OVERALL]["rows"]:
-        raise ValueError(f"No site has {split} rows. Make the federation with {split}=0.2, say.")
+        raise ValueError(
+            f"No site has {split} rows of two or more patients. "
+            f"Make the federation with {split}=0.2, say."
+        )
     order = pd.Index([*runtime.federation.sites, OVERALL], name="site")
     table = pd.DataFrame([rows[name] for name in order], order)
     table.attrs["bytes_sent"] = ledger.total("sent") - model.ledger.total("sent")

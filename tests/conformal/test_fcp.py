@@ -110,7 +110,8 @@ def test_ties_are_repeatable_and_an_empty_set_is_returned_and_counted():
     model = fq.calibrate(passthrough(federation), federation, FCP())
     expected = [[True, False, False], [False, False, False]]
     assert model.predict([certain, split] * 2).sets.tolist() == expected * 2
-    assert fq.evaluate(model, federation).loc["a", ["empty_sets", "coverage"]].tolist() == [1, 0]
+    table = fq.evaluate(model, federation, exact=True)
+    assert table.loc["a", ["empty_sets", "coverage"]].tolist() == [1, 0]
 
 
 def test_the_grid_keeps_the_sets_of_a_very_confident_model_small():

@@ -95,7 +95,7 @@ def test_the_ledger_counts_every_byte():
     run = fq.train(random_federation(), fq.FedAvg(), model=fq.models.LogisticRegression(), rounds=7)
     weights, moments = 4 * (5 * 3 + 3), 8 * 3 * 5
     totals = run.ledger.bytes_per_site()
-    assert totals["sent"].tolist() == [moments + 8 + 7 * (weights + 8)] * 3
+    assert totals["sent"].tolist() == [moments + 16 + 7 * (weights + 8)] * 3
     assert totals["received"].tolist() == [8 + 8 * (2 * 5 + 2) + 7 * weights] * 3
 
 

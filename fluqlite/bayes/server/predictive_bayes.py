@@ -65,6 +65,7 @@ class PredictiveMixture(SiteChains):
     """
 
     draws: int = 20
+    shares_site_models = True
     about = About(
         name="predictive-mixture",
         family="bayes",

@@ -27,7 +27,9 @@ class ModuleWorker:
         for name, values in network.split(self._weights[0]).items():
             parameter = self._module.get_parameter(name)
             parameter.data, parameter.grad = values, gradients[name]
-        self._batch_norms = [m for m in self._module.modules() if isinstance(m, _BatchNorm)]
+        # A BatchNorm whose parameters are frozen keeps its statistics too.
+        norms = [layer.eval() for layer in self._module.modules() if isinstance(layer, _BatchNorm)]
+        self._batch_norms = [norm for norm in norms if not norm.affine or norm.weight.requires_grad]
         self._forward: nn.Module = self._module
         if self._channels_last and device.type == "cpu":
             self._forward = speed_up_convolutions(self._module)
