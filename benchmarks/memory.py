@@ -18,7 +18,7 @@ def main() -> None:
     if psutil.LINUX:
         import resource
 
-        print("Peak MB:", round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3))
+        print("Peak MB:", round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6))
 
 
 if __name__ == "__main__":

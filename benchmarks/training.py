@@ -53,7 +53,7 @@ def main() -> None:
         ms, target = measure(WORKLOADS[name], options.repeats), WORKLOADS[name].target
         ratio = min(ms[peer] for peer in PEERS) / ms["fluqlite"]
         times = " | ".join(f"{value:.1f}" for value in ms.values())
-        print(f"| {name} | {times} | {ratio:.1f} | {target:g} |", flush=True)
+        print(f"| {name} | {times} | {ratio:.2f} | {target:g} |", flush=True)
 
 
 if __name__ == "__main__":

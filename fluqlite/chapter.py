@@ -73,6 +73,9 @@ class Chapter:
 
 
 def _credit(federation: Federation) -> str:
-    if federation.name in datasets.catalogue().index:
+    names = datasets.catalogue().index
+    if federation.name in names:
         return str(datasets.describe(federation.name))
-    return f"{federation.name}, a MedMNIST-format file that is not one of the published sets."
+    sources = [name for name in names if federation.name.startswith(name)]
+    named_after = "".join(f" It is named after {datasets.describe(name)}" for name in sources)
+    return f"{federation.name}, a MedMNIST-format file that is not a published one.{named_after}"
