@@ -8,7 +8,6 @@ methods are not among those, since none was ahead of fine-tuning on the validati
 
 import argparse
 import hashlib
-import os
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -30,6 +29,7 @@ from fluqlite.engine.method import Method
 from fluqlite.engine.run import Run
 from fluqlite.engine.train import train
 from fluqlite.metrics import evaluate
+from fluqlite.studies.cells import blood
 from fluqlite.studies.store import results, run_cells
 
 TEST_SEEDS = (1, 2, 3)
@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("stage", choices=["search", "test"])
     parser.add_argument("--cache", type=Path, help="a folder that keeps trained models")
     options = parser.parse_args()
-    source, searches = os.environ.get("FLUQLITE_BLOOD", "bloodmnist"), options.stage == "search"
+    source, searches = blood(), options.stage == "search"
     recipes = {
         recipe.cell["recipe"]: recipe for recipe in (RECIPES if searches else best_recipes())
     }

@@ -3,7 +3,6 @@
 Run ``python -m fluqlite.studies.conformal``. ``FLUQLITE_BLOOD`` may name the blood cell file.
 """
 
-import os
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -16,6 +15,7 @@ from fluqlite.data.federation import OVERALL, Federation
 from fluqlite.data.splits import SiteData
 from fluqlite.engine.calibration import Calibrator
 from fluqlite.engine.predictor import Predictor
+from fluqlite.studies.cells import blood as blood_source
 from fluqlite.studies.resplits import dealt, held_out, resplit, summary, swapped_within_classes
 from fluqlite.studies.store import run_cells
 
@@ -25,15 +25,11 @@ NEW_SITE = "new population"
 _KEPT = ["coverage", "coverage_se", "coverage_low", "coverage_high", "set_size"]
 
 
-def _blood_file() -> str:
-    return os.environ.get("FLUQLITE_BLOOD", "bloodmnist")
-
-
 @lru_cache(maxsize=1)
 def _blood(seed: int) -> tuple[Predictor, Federation]:
     """Ten sites with skewed labels, which hold 60% of their cells back."""
     federation = fq.datasets.load(
-        _blood_file(),
+        blood_source(),
         sites=10,
         partition=fq.Dirichlet(0.5),
         seed=seed,
@@ -163,7 +159,7 @@ def shifted_x_rays(data: str, seed: int) -> pd.DataFrame:
 
 def main() -> None:
     """Fill in whatever the stored results lack."""
-    blood = fq.datasets.describe(_blood_file()).name
+    blood = fq.datasets.describe(blood_source()).name
     cells = [
         (m, blood, s) for s in range(2) for m in (label_skew, label_counts, lying_sites, scores)
     ]

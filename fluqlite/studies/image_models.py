@@ -3,12 +3,12 @@
 Each study takes an optional folder, in which it keeps the models between runs.
 """
 
-import os
 from pathlib import Path
 
 import fluqlite as fq
+from fluqlite.studies.cells import blood
 
-BLOOD = os.environ.get("FLUQLITE_BLOOD", "bloodmnist")
+BLOOD = blood()
 ROUNDS = 30
 
 
